@@ -68,7 +68,7 @@ type sizes struct {
 	ring       int64
 	block      int64
 	segment    int64
-	store      int64 // Pebble's cache
+	store      int64 // Pebble's cache; with cgo it is C memory, of which glibc keeps about three times as much
 	blocks     int64 // blocks that queues have read; beyond it the oldest is let go
 	lines      int64 // messages waiting for their key; beyond it they go to the store
 	filters    int64 // dedup filters; beyond it look-ups read the store
@@ -79,7 +79,7 @@ func shareOut(o Options, h host.Host) sizes {
 	memory := min(o.MaxMemoryBytes, 1<<40)
 	s := sizes{
 		checkpoint: min(memory*3/16, 64<<20), block: 64 << 10, segment: 32 << 20,
-		store: memory * 3 / 16, blocks: memory / 8, lines: memory / 16, filters: memory * 9 / 32, compaction: memory * 3 / 16,
+		store: memory / 16, blocks: memory / 8, lines: memory / 16, filters: memory * 9 / 32, compaction: memory * 3 / 16,
 	}
 	if o.InMemory {
 		s.checkpoint, s.segment = min(s.checkpoint, 2<<20), 2<<20

@@ -16,7 +16,7 @@ import (
 // Options configure Open. The zero value is ready to use.
 type Options struct {
 	// MemoryBytes bounds the block cache and the memtables together. A Write
-	// also holds its own batch while it runs. The default is 12 MiB.
+	// also holds its own batch while it runs. The default is 4 MiB.
 	MemoryBytes int64
 
 	// Logger receives Pebble's messages at the Debug level. The default is none.
@@ -40,7 +40,7 @@ type Options struct {
 // it is opened again. Reads go on, unless a compaction may have skipped a block
 // that it could not read. A Write that failed may have been applied, as a whole.
 func Open(fsys vfs.FS, dir string, opts Options) (Store, error) {
-	opts.MemoryBytes = cmp.Or(max(opts.MemoryBytes, 0), 12<<20)
+	opts.MemoryBytes = cmp.Or(max(opts.MemoryBytes, 0), 4<<20)
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
 	d, err := open(fsys, filepath.Clean(dir), opts)
 	if err != nil {
