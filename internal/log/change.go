@@ -32,8 +32,10 @@ type Change struct {
 	plain, encoded int64 // bytes
 }
 
-// A log keeps up to this much inline. More than that is worth a file's sync.
-const maxInline = 64 << 10
+// maxInline is how much a log keeps inline: about 64 KiB, since more is worth a file's
+// sync. It differs between logs, or those that fill at one pace, as a topic's partitions
+// do, would all need their files in the same checkpoint, and hold publishers up.
+func (l *Log) maxInline() int64 { return min(int64(40+l.ID%7*8)<<10, l.Shape.SegmentBytes) }
 
 // Plan returns the change that stores the tail and drops whatever dead says is
 // no longer wanted. Records before floor are on their way out, so a segment
@@ -57,7 +59,7 @@ func (l *Log) Plan(floor int64, dead func(Extent) bool) *Change {
 	if n := len(rest); n > 0 && rest[n-1].Inline {
 		c.extend, rest, size = rest[n-1], rest[:n-1], size+rest[n-1].Bytes
 	}
-	c.inline = size < min(maxInline, l.Shape.SegmentBytes)
+	c.inline = size < l.maxInline()
 	if c.inline {
 		return c
 	}
@@ -124,7 +126,8 @@ func (d *Disk) write(b store.Batch, c *Change, syncs *errgroup.Group) error {
 		b.Delete(c.key(s))
 		b.DeleteRange(keys.New(keys.Block).Uint(s.ID).Range())
 	}
-	w := writer{disk: d, change: c, batch: b, syncs: syncs, segment: c.extend, out: d.out}
+	w := writer{disk: d, change: c, batch: b, syncs: syncs, segment: c.extend, out: d.buffers.out}
+	w.pending.Records = d.buffers.pending
 	for _, s := range c.replaced {
 		// Readers may use its index until Install, so that goes one Write later.
 		b.Delete(c.key(s))

@@ -43,7 +43,7 @@ type Disk struct {
 	retired []uint64 // replaced segments whose index the next Write deletes
 	doomed  []string // files that no checkpoint names any more
 	encoder segment.Encoder
-	out     []byte // each writer uses it in turn
+	buffers buffers // each writer uses them in turn
 }
 
 // OpenDisk reads the list of segments. It changes nothing.

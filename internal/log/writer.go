@@ -27,6 +27,9 @@ type writer struct {
 	out     []byte // the end of the segment, not yet written
 }
 
+// buffers are those of a writer, emptied.
+type buffers struct{ pending, out []byte }
+
 // add takes the next block, which need not adjoin the one before.
 func (w *writer) add(b segment.Block) error {
 	p, size := &w.pending, w.change.shape.BlockBytes
@@ -161,8 +164,8 @@ func (w *writer) finish(err error) error {
 		w.out = w.out[:0]
 	}
 	err = errors.Join(err, w.closeSegment())
-	if cap(w.out) <= 4*vfs.BulkBytes {
-		w.disk.out = w.out
+	if cap(w.out)+cap(w.pending.Records) <= 4*vfs.BulkBytes {
+		w.disk.buffers = buffers{w.pending.Records[:0], w.out}
 	}
 	return err
 }

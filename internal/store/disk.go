@@ -31,7 +31,7 @@ type disk struct {
 	writing    sync.Mutex
 	number     uint64 // of the last Write
 	numberFile vfs.File
-	lastBytes  int // a batch that grows by doubling takes three times its size
+	room       int // of the largest batch lately; one that grows by doubling takes three times its size
 
 	mu        sync.Mutex
 	snapshots map[*snapshot]struct{}
@@ -59,7 +59,7 @@ func (d *disk) Write(fill func(Batch) error) error {
 	}
 	d.throttle()
 
-	b := &batch{changes: d.db.NewBatchWithSize(d.lastBytes + d.lastBytes/8 + 4<<10)}
+	b := &batch{changes: d.db.NewBatchWithSize(d.room + d.room/8 + 4<<10)}
 	defer func() { _ = b.changes.Close() }() // only recycles memory
 	if err := fill(b); err != nil {
 		return err
@@ -68,7 +68,7 @@ func (d *disk) Write(fill func(Batch) error) error {
 		return b.err
 	}
 	d.number++
-	d.lastBytes = min(b.changes.Len(), 16<<20)
+	d.room = min(max(b.changes.Len(), d.room-d.room/8), 16<<20)
 	if err := d.flush(b.changes); err != nil {
 		d.guard.fail(err)
 	}
