@@ -11,14 +11,14 @@ func TestAccuracyAtTenBitsAnID(t *testing.T) {
 	const n = 200_000
 	f := bloom.New(n * 10 / 8)
 	for i := range n {
-		f.Add("order-" + strconv.Itoa(i))
+		f.Add(bloom.Of("order-" + strconv.Itoa(i)))
 	}
 	wrong := 0
 	for i := range n {
-		if !f.MayHave("order-" + strconv.Itoa(i)) {
+		if !f.MayHave(bloom.Of("order-" + strconv.Itoa(i))) {
 			t.Fatalf("lost ID %d", i)
 		}
-		if f.MayHave("order-" + strconv.Itoa(n+i)) {
+		if f.MayHave(bloom.Of("order-" + strconv.Itoa(n+i))) {
 			wrong++
 		}
 	}
@@ -31,7 +31,7 @@ func TestAccuracyAtTenBitsAnID(t *testing.T) {
 func TestSizes(t *testing.T) {
 	for asked, want := range map[int]int{-1: 64, 0: 64, 64: 64, 65: 128, 4096: 4096} {
 		f := bloom.New(asked)
-		if f.Bytes() != want || f.MayHave("") {
+		if f.Bytes() != want || f.MayHave(bloom.Of("")) {
 			t.Errorf("New(%d) has %d bytes, want %d and no IDs", asked, f.Bytes(), want)
 		}
 	}
@@ -39,7 +39,7 @@ func TestSizes(t *testing.T) {
 
 func TestDoesNotAllocate(t *testing.T) {
 	f := bloom.New(1024)
-	if n := testing.AllocsPerRun(100, func() { f.Add("a"); f.MayHave("b") }); n != 0 {
+	if n := testing.AllocsPerRun(100, func() { f.Add(bloom.Of("a")); f.MayHave(bloom.Of("b")) }); n != 0 {
 		t.Errorf("%v allocations", n)
 	}
 }
@@ -51,7 +51,7 @@ func BenchmarkCheckThenAdd(b *testing.B) {
 		ids[i] = "order-" + strconv.Itoa(i)
 	}
 	for i := 0; b.Loop(); i++ {
-		f.MayHave(ids[i%len(ids)])
-		f.Add(ids[i%len(ids)])
+		f.MayHave(bloom.Of(ids[i%len(ids)]))
+		f.Add(bloom.Of(ids[i%len(ids)]))
 	}
 }

@@ -75,9 +75,10 @@ func (w *Window) Spaces(yield func(uint64) bool) {
 
 // Find looks for a sighting of id after the given time.
 func (w *Window) Find(kv store.Reader, id string, after int64) (s Sighting, found bool, err error) {
+	hash := bloom.Of(id)
 	for i := len(w.generations) - 1; i >= 0; i-- {
 		g := &w.generations[i]
-		if g.latest <= after || g.filter != nil && g.cold == "" && !g.filter.MayHave(id) {
+		if g.latest <= after || g.filter != nil && g.cold == "" && !g.filter.MayHave(hash) {
 			continue
 		}
 		value, found, err := kv.Get(keys.In(g.space, keys.Row).Tail(id))
@@ -133,9 +134,9 @@ func (w *Window) Add(kv *store.Buffer, id string, s Sighting) {
 	g := &w.generations[len(w.generations)-1]
 	g.count, g.latest = g.count+1, max(g.latest, s.At)
 	if g.filter != nil {
-		g.filter.Add(id)
+		g.filter.Add(bloom.Of(id))
 	}
-	kv.Set(keys.In(g.space, keys.Row).Tail(id), wire.Encode(s.Layout))
+	kv.Set(keys.In(g.space, keys.Row).Tail(id), wire.Encode(func(c *wire.Codec) { s.Layout(c) })) // a literal keeps c off the heap
 }
 
 // Oldest returns the last sighting of the oldest generation, if there is one.
@@ -172,7 +173,7 @@ func (w *Window) Warm(kv store.Reader) (worked bool, err error) {
 			if n > warmStep {
 				rest = string(key)
 			}
-			g.filter.Add(string(key[keys.SpaceSize:]))
+			g.filter.Add(bloom.Of(string(key[keys.SpaceSize:])))
 			return rest == ""
 		})
 		if err == nil {
