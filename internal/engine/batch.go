@@ -65,12 +65,14 @@ const anyPartition = -1
 // for two more collections, and a program that opens many would then grow without bound.
 var batches sync.Pool
 
-func (e *Engine) newBatch() *Batch {
+func (e *Engine) newBatch() *Batch { return e.newBatchAt(e.clock.Wall()) }
+
+func (e *Engine) newBatchAt(now int64) *Batch {
 	b, ok := batches.Get().(*Batch)
 	if !ok {
 		b = &Batch{data: make([]byte, entryPrefix, 512)}
 	}
-	b.e, b.now, b.partition = e, e.clock.Wall(), anyPartition
+	b.e, b.now, b.partition = e, now, anyPartition
 	return b
 }
 

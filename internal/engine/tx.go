@@ -72,7 +72,7 @@ func (e *Engine) Update(ctx context.Context, tx *Tx, fn func() error) error {
 // runAndLock has the turn, and gives it up. Unless fn panics, it returns with the lock held.
 func (tx *Tx) runAndLock(ctx context.Context, e *Engine, fn func() error) (mustSync bool, err error) {
 	tx.e, tx.changes = e, &e.changes
-	tx.batch = e.newBatch()
+	tx.batch = e.newBatchAt(0) // its first Publish reads the clock
 	tx.batch.strict = true
 	defer func() {
 		tx.reset()
@@ -84,6 +84,8 @@ func (tx *Tx) runAndLock(ctx context.Context, e *Engine, fn func() error) (mustS
 	}
 	if err == nil {
 		err = ctx.Err()
+	}
+	if len(tx.batch.parcels) > 0 {
 		tx.batch.restamp()
 	}
 	e.mu.Lock()
@@ -182,6 +184,9 @@ func (tx *Tx) Publish(to *Entity, msgs []segment.Message) error {
 		return err
 	}
 	b := tx.batch
+	if len(b.parcels) == 0 {
+		b.restamp()
+	}
 	before := b.extent()
 	err := b.add(to, msgs, true)
 	if err == nil {

@@ -129,6 +129,9 @@ func (e *Engine) acquire(ctx context.Context, semaphore chan<- struct{}) error {
 	case semaphore <- struct{}{}:
 		return nil
 	default:
+		// A channel hands over to its first waiter, so a queue of brief holders would last
+		// for ever, and each would park. Yielding before joining it lets it drain.
+		runtime.Gosched()
 	}
 	select {
 	case semaphore <- struct{}{}:
