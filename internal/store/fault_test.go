@@ -173,6 +173,43 @@ func TestPowerLossAtEveryOperation(t *testing.T) {
 	}
 }
 
+// A compaction that is syncing the directory makes Pebble think that a Write need not.
+func TestPowerLossWhileACompactionSyncsTheDirectory(t *testing.T) {
+	fsys, st := faultfs.New(1), &story{made: true}
+	s := open(t, fsys, dir, small(false))
+	for ; st.confirmed < 2; st.confirmed++ {
+		must(t, write(s, uint64(st.confirmed), storyChanges))
+	}
+	var tables, directories atomic.Int32
+	stalled := make(chan chan struct{})
+	fsys.SetHook(func(op faultfs.Op) error {
+		if op.Kind == faultfs.OpSync && strings.HasSuffix(op.Name, ".sst") && tables.Add(1) <= 2 ||
+			op.Kind == faultfs.OpSyncDir && directories.Add(1) == 1 {
+			resume := make(chan struct{})
+			stalled <- resume
+			<-resume
+		}
+		return nil
+	})
+	compacted, written := make(chan error), make(chan error)
+	go func() { compacted <- s.Compact("", end) }()
+	compactionsTable := <-stalled
+	go func() { written <- write(s, 2, storyChanges) }()
+	writesTable := <-stalled
+	close(compactionsTable)
+	compactionsDirectory := <-stalled
+	close(writesTable)
+	must(t, <-written)
+	st.confirmed++
+
+	fsys.Freeze()
+	close(compactionsDirectory)
+	if err := errors.Join(<-compacted, s.Close()); !errors.Is(err, faultfs.ErrDead) {
+		t.Errorf("the compaction ended with %v, want the power cut", err)
+	}
+	st.reopen(t, fsys.DropUnsynced(), "after the power cut")
+}
+
 func TestFullDiskIsLeftAloneAndStillReads(t *testing.T) {
 	fsys := faultfs.New(1)
 	s := open(t, fsys, dir, small(false))

@@ -32,6 +32,9 @@ type guard struct {
 	flushing atomic.Bool // a Write is waiting for its tables
 	closing  atomic.Bool
 
+	finished atomic.Int64 // tables
+	entered  atomic.Int64 // those of them whose entries in the directory are known to be durable
+
 	mu      sync.Mutex
 	writers map[string]*writeFile // those still open, or not wholly on the disk
 	sizes   map[string]int64
@@ -69,8 +72,18 @@ func (g *guard) change(do func() error) bool {
 func (g *guard) stopping() bool { return g.closing.Load() || g.err() != nil }
 
 func (g *guard) syncDir(dir string) {
-	if !g.creating.Load() {
-		g.change(func() error { return g.fs.SyncDir(dir) })
+	finished := g.finished.Load()
+	if !g.creating.Load() && g.change(func() error { return g.fs.SyncDir(dir) }) {
+		g.entered.Store(finished)
+	}
+}
+
+// orderManifest makes the entries of all finished tables durable if name is a MANIFEST,
+// which may be about to name them. Pebble skips that sync if another of its jobs has
+// begun one, and does not wait for it to end.
+func (g *guard) orderManifest(name string) {
+	if g.entered.Load() < g.finished.Load() && strings.HasPrefix(filepath.Base(name), "MANIFEST") {
+		g.syncDir(filepath.Dir(name))
 	}
 }
 

@@ -66,6 +66,7 @@ func (w *writeFile) Write(p []byte) (int, error) {
 }
 
 func (w *writeFile) drain() {
+	w.guard.orderManifest(w.name)
 	if len(w.pending) > 0 && w.guard.change(w.writePending) {
 		w.written += int64(len(w.pending))
 		w.pending = w.pending[:0]
@@ -94,6 +95,9 @@ func (w *writeFile) Close() error {
 	w.drain()
 	if err := w.file.Close(); err != nil {
 		w.guard.fail(err)
+	}
+	if isTable(w.name) {
+		w.guard.finished.Add(1)
 	}
 	if w.file = nil; len(w.pending) == 0 {
 		w.guard.forget(w.name)

@@ -50,9 +50,12 @@ func soonAfterSkips(s *simulation) {
 	}
 }
 
-// testedAlone lists the flushes in making a new store, which the engine's own cover.
-// The tests of packages store and vfs fail without them.
-var testedAlone = []string{"store.disk.adopt /broker/state", "store.createNumberFile /broker/state.seq.tmp", "store.createNumberFile /broker"}
+// testedAlone lists the flushes in making a new store, which the engine's own cover, and
+// one that matters only in a race. The tests of packages store and vfs fail without them.
+var testedAlone = []string{
+	"store.disk.adopt /broker/state", "store.createNumberFile /broker/state.seq.tmp", "store.createNumberFile /broker",
+	"store.guard.orderManifest /broker/state",
+}
 
 // seldom lists the flushes whose loss takes hundreds of crashes to show.
 var seldom = []string{"engine.claim /broker", "engine.target.fill /broker", "store.recordNumber /broker/state.seq"}
