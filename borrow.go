@@ -19,7 +19,7 @@ type lendable[T, S any] interface {
 // lend is the decoder behind BatchOptions.Borrow.
 func lend[S, T any, P lendable[T, S]](h func(context.Context, []T) error) worker.Decoder[S] {
 	spare := sync.Pool{New: func() any { return new([]T) }} // zero, to their capacity
-	return func(from []S) func(context.Context) error {
+	return func(from []S) (worker.Call, error) {
 		room := spare.Get().(*[]T)
 		*room = slices.Grow((*room)[:0], len(from))[:len(from)]
 		var headers map[string]string
@@ -28,7 +28,7 @@ func lend[S, T any, P lendable[T, S]](h func(context.Context, []T) error) worker
 			m := item.stored()
 			m.Headers = headers // which stay, if its own are the same
 			if err := item.decode(&from[i]); err != nil {
-				return func(context.Context) error { return err }
+				return nil, err
 			}
 			headers = m.Headers
 		}
@@ -37,7 +37,7 @@ func lend[S, T any, P lendable[T, S]](h func(context.Context, []T) error) worker
 			clear(*room)
 			spare.Put(room)
 			return err
-		}
+		}, nil
 	}
 }
 

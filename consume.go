@@ -75,12 +75,9 @@ func (q *Queue) ConsumeBatch(ctx context.Context, h func(context.Context, []*Del
 	if h == nil {
 		return errNoHandler
 	}
-	decoder := func(taken []engine.Taken) func(context.Context) error {
+	decoder := func(taken []engine.Taken) (worker.Call, error) {
 		ds, err := newDeliveries(taken)
-		if err != nil {
-			return func(context.Context) error { return err }
-		}
-		return func(ctx context.Context) error { return h(ctx, ds) }
+		return func(ctx context.Context) error { return h(ctx, ds) }, err
 	}
 	if opts.Borrow {
 		decoder = lend[engine.Taken](func(ctx context.Context, ds []Delivery) error { return h(ctx, pointersTo(ds)) })

@@ -49,7 +49,7 @@ func (g *ConsumerGroup) Consume(ctx context.Context, h func(context.Context, Rec
 	return worker.Group(ctx, g.entity.Group(), opts.forWorker(), func(ctx context.Context, polled *engine.Polled) error {
 		var r Record
 		if err := r.decode(polled); err != nil {
-			return Permanent(err)
+			return err
 		}
 		return h(ctx, r)
 	})
@@ -62,12 +62,9 @@ func (g *ConsumerGroup) ConsumeBatch(ctx context.Context, h func(context.Context
 	if h == nil {
 		return errNoHandler
 	}
-	decoder := func(polled []engine.Polled) func(context.Context) error {
+	decoder := func(polled []engine.Polled) (worker.Call, error) {
 		records, err := decodeRecords(polled)
-		if err != nil {
-			return func(context.Context) error { return Permanent(err) }
-		}
-		return func(ctx context.Context) error { return h(ctx, records) }
+		return func(ctx context.Context) error { return h(ctx, records) }, err
 	}
 	if opts.Borrow {
 		decoder = lend[engine.Polled](h)
@@ -153,7 +150,7 @@ func (r *Record) mark() engine.Mark { return engine.Mark{Claim: r.claim, Offset:
 // decode fills r, which is zero.
 func (r *Record) decode(p *engine.Polled) error {
 	r.Position, r.Topic, r.claim = Position{p.Claim.Partition, p.Offset}, p.Claim.Topic, p.Claim
-	return undecodable(p.Record.Fill(r.stored(), nil))
+	return Permanent(undecodable(p.Record.Fill(r.stored(), nil)))
 }
 
 func decodeRecords(polled []engine.Polled) ([]Record, error) {

@@ -9,7 +9,19 @@ import (
 )
 
 // Decoder readies a batch for the caller's handler, and returns the call of that handler.
-type Decoder[T any] func(batch []T) func(context.Context) error
+// An error counts as the handler's own.
+type Decoder[T any] func(batch []T) (Call, error)
+
+// Call runs a handler on its batch.
+type Call func(context.Context) error
+
+func (d Decoder[T]) call(batch []T) Call {
+	handle, err := d(batch)
+	if err != nil {
+		return func(context.Context) error { return err }
+	}
+	return handle
+}
 
 // supply is where one worker's batches come from: a queue, or a member of a group.
 type supply[T any] interface {
@@ -35,7 +47,7 @@ type supply[T any] interface {
 // loaded is a batch, and the call of its handler.
 type loaded[T any] struct {
 	batch  []T
-	handle func(context.Context) error
+	handle Call
 	full   bool
 }
 
@@ -130,7 +142,7 @@ func (b *batcher[T]) load(l *loaded[T], want engine.Want) (err error) {
 		err = b.passOver(err)
 	}
 	if l.batch = b.supply.current(l.batch); len(l.batch) > 0 {
-		l.handle = b.decode(l.batch)
+		l.handle = b.decode.call(l.batch)
 	}
 	return nil
 }
