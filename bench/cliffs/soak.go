@@ -35,7 +35,7 @@ func soak() {
 	published := kit.Must(events.Info()).Published
 	for i, name := range []string{"resident MiB", "disk MiB", "goroutines", "open files"} {
 		report(fmt.Sprintf("%v, %d messages: peak %s in each quarter", *soakFor, published, name),
-			fmt.Sprint(peaks[0][i], peaks[1][i], peaks[2][i], peaks[3][i]), "flat", peaks[3][i] <= peaks[1][i]*5/4+4)
+			fmt.Sprint(peaks[0][i], peaks[1][i], peaks[2][i], peaks[3][i]), "flat", peaks[3][i] <= peaks[1][i]*11/10+4)
 	}
 	kit.Check(b.Close())
 }
