@@ -90,7 +90,7 @@ func (e *Engine) open(fsys vfs.FS) error {
 			logs = n.appendLogs(logs)
 		}
 	}
-	if err := e.disk.Tidy(e.appendLogs(logs), false); err != nil {
+	if err := e.disk.Tidy(e.appendLogs(logs)); err != nil {
 		return err
 	}
 	var mark journal.Mark
@@ -103,7 +103,8 @@ func (e *Engine) open(fsys vfs.FS) error {
 	if err := e.journal.Begin(mark); err != nil {
 		return err
 	}
-	if err := errors.Join(e.disk.Tidy(e.appendLogs(nil), true), markFormat(e.fs, e.dir), e.restReserve()); err != nil {
+	e.disk.Reap()
+	if err := errors.Join(markFormat(e.fs, e.dir), e.restReserve()); err != nil {
 		return err
 	}
 	for _, n := range e.entities {

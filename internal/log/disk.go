@@ -108,9 +108,9 @@ func (d *Disk) name(s Segment) string {
 }
 
 // Tidy removes what an unfinished checkpoint left: files that were never named,
-// and bytes past the end of those that were. Files that were once named go only
-// if retired is set, which is safe once this process has made a checkpoint.
-func (d *Disk) Tidy(logs []*Log, retired bool) error {
+// and bytes past the end of those that were. Files that were once named are left
+// to Reap, which is safe once this process has made a checkpoint.
+func (d *Disk) Tidy(logs []*Log) error {
 	sizes := map[string]int64{}
 	for _, l := range logs {
 		for _, s := range l.segments {
@@ -120,10 +120,17 @@ func (d *Disk) Tidy(logs []*Log, retired bool) error {
 	files, err := d.fs.List(d.dir)
 	for _, f := range files {
 		size, live := sizes[f.Name]
-		if live && f.Size > size {
-			err = errors.Join(err, d.truncate(filepath.Join(d.dir, f.Name), size))
-		} else if id, ours := fileID(f.Name); !live && ours && (retired || id >= d.nextID) {
-			err = errors.Join(err, d.fs.Remove(filepath.Join(d.dir, f.Name)))
+		if live && f.Size <= size {
+			continue
+		}
+		name := filepath.Join(d.dir, f.Name)
+		switch id, ours := fileID(f.Name); {
+		case live:
+			err = errors.Join(err, d.truncate(name, size))
+		case ours && id >= d.nextID:
+			err = errors.Join(err, d.fs.Remove(name))
+		case ours:
+			d.doomed = append(d.doomed, name)
 		}
 	}
 	return err

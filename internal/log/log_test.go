@@ -180,7 +180,8 @@ func TestTidySparesOtherFiles(t *testing.T) {
 	for _, name := range names {
 		w.must(vfs.WriteFile(w.fs, name, nil))
 	}
-	w.must(w.disk.Tidy([]*log.Log{w.log}, true))
+	w.must(w.disk.Tidy([]*log.Log{w.log}))
+	w.disk.Reap()
 	for _, name := range names {
 		if _, err := w.fs.Stat(name); err != nil {
 			t.Error(err)

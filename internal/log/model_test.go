@@ -69,7 +69,8 @@ func (w *world) reopen() {
 	w.must(err)
 	w.log, w.model = new(w.disk.NewLog(7, w.shape)), w.durable.clone()
 	w.cursor, w.reader = log.Cursor{}, log.Reader{Reuse: w.random.IntN(2) == 0}
-	w.must(errors.Join(wire.Decode(w.state, w.log.Layout), w.disk.Tidy([]*log.Log{w.log}, true)))
+	w.must(errors.Join(wire.Decode(w.state, w.log.Layout), w.disk.Tidy([]*log.Log{w.log})))
+	w.disk.Reap()
 	w.checkFiles()
 }
 
