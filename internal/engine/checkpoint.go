@@ -47,8 +47,11 @@ func (n *Entity) touch() {
 // storing them.
 func (e *Engine) keyBytes() int64 { return 2 * (e.kv.Bytes() + e.kv.FrozenBytes()) }
 
-// unstored is the disk space that a checkpoint would take.
-func (e *Engine) unstored() int64 { return max(e.disk.TailBytes, e.disk.UnstoredBytes) + e.keyBytes() }
+// unstored is the disk space that a checkpoint would take. Messages that wait in line
+// count as keys, which any number of them may become in one step.
+func (e *Engine) unstored() int64 {
+	return max(e.disk.TailBytes, e.disk.UnstoredBytes) + e.keyBytes() + 2*e.stock.lineBytes
+}
 
 // pending measures the work that has piled up for a checkpoint: memory to free, copies
 // of a fan-out to write, or journal to replay after a crash.

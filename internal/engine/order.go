@@ -11,8 +11,8 @@ import (
 //
 // A line is in memory, and costs no write: its items are unsettled, so a restart
 // reads them again in the same order. It cannot outlast its holder leaving the
-// lane for a backoff, and it cannot grow without bound. In those cases it becomes
-// a hold, which is in the store (hold.go).
+// lane for a backoff, and it cannot outgrow its memory, or the disk that is set aside
+// for it. In those cases it becomes a hold, which is in the store (hold.go).
 type order struct {
 	lines map[string]*line
 	holds map[string]*hold // a cache, complete while it is as long as the holds counter
@@ -86,7 +86,7 @@ func (ln *line) join(it *item) {
 	}
 	it.line, ln.waiting = ln, slices.Insert(ln.waiting, at, it)
 	ln.bytes, e.stock.lineBytes = ln.bytes+it.weight(), e.stock.lineBytes+it.weight()
-	if ln.bytes > e.sizes.lines/2 || e.stock.lineBytes > e.sizes.lines {
+	if ln.bytes > e.sizes.lines/2 || e.stock.lineBytes > e.sizes.lines || e.admitLeaving(toSetAside, 1) != nil {
 		ln.holder.holdKey(ln.holder.place())
 	}
 }

@@ -133,6 +133,26 @@ func TestDiskFilledByAnotherProgram(t *testing.T) {
 	})
 }
 
+// Messages that wait for their key in memory all go to the disk at once, when the line
+// grows too long or its holder backs off.
+func TestLongLineOnAFullDisk(t *testing.T) {
+	t.Parallel()
+	for name, count := range map[string]int{"too long": 12_000, "backoff": 6000} {
+		t.Run(name, func(t *testing.T) {
+			m := started(t, millrace.Options{Durability: millrace.Written, MaxMemoryBytes: 256 << 20})
+			stuck := toJobs(func(_ *machine, msg *millrace.Message) { msg.Key = "stuck" })
+			kit.Check(stuck(m, batch(0, count, 1000)))
+			m.reopen()
+			m.disk.SetCapacity(m.disk.Used())
+			first := kit.Must(jobs(m).TryReceive())
+			kit.WantEqual(t, ackJobs(m), 0)
+			kit.Check(first.Nack(nil))
+			kit.WantEqual(t, afterHours(ackJobs)(m), count)
+			kit.Check(m.Close())
+		})
+	}
+}
+
 func TestCrashesOnAFullDisk(t *testing.T) {
 	t.Parallel()
 	f := filler{machine: newMachine(t, millrace.Options{Durability: millrace.Written}), workload: workloads[0]}
