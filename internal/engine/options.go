@@ -68,7 +68,7 @@ type sizes struct {
 	ring       int64
 	block      int64
 	segment    int64
-	store      int64 // Pebble's cache; with cgo it is C memory, of which glibc keeps about three times as much
+	store      int64 // Pebble's cache; with cgo it is C memory, and glibc may keep as much for each thread
 	blocks     int64 // blocks that queues have read; beyond it the oldest is let go
 	lines      int64 // messages waiting for their key; beyond it they go to the store
 	filters    int64 // dedup filters; beyond it look-ups read the store
