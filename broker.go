@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/spec"
 )
 
 // Broker is an open directory of topics, queues, exchanges, groups and tables.
@@ -58,19 +59,19 @@ func Open(dir string, opts *Options) (*Broker, error) {
 	return &Broker{engine: e}, nil
 }
 
-func (o *Options) forEngine() engine.Options {
+func (o *Options) forEngine() spec.Options {
 	if o == nil {
-		return engine.Options{}
+		return spec.Options{}
 	}
-	return engine.Options{
-		Durability: engine.Durability(o.Durability), InMemory: o.InMemory, ReadOnly: o.ReadOnly,
+	return spec.Options{
+		Durability: spec.Durability(o.Durability), InMemory: o.InMemory, ReadOnly: o.ReadOnly,
 		MaxDiskBytes: o.MaxDiskBytes, MaxMemoryBytes: o.MaxMemoryBytes,
 		MaxMessageBytes: o.MaxMessageBytes, MaxBatchBytes: o.MaxBatchBytes, Logger: o.Logger,
 	}
 }
 
 // Sync returns once everything done so far, acks included, would survive power loss.
-func (b *Broker) Sync(ctx context.Context) error { return b.engine.Sync(ctx) }
+func (b *Broker) Sync(ctx context.Context) error { return b.engine.Core().Sync(ctx) }
 
 // Shutdown stops handing out messages, waits for running handlers until ctx ends,
 // then closes. If ctx ends first, it returns ctx's error. A handler that calls it
@@ -84,8 +85,8 @@ func (b *Broker) Close() error { return b.engine.Close() }
 
 // Done is closed when the broker stops: on Close, or after a write to the disk has
 // failed. A failed broker stores nothing more, and must be closed and opened again.
-func (b *Broker) Done() <-chan struct{} { return b.engine.Done() }
+func (b *Broker) Done() <-chan struct{} { return b.engine.Core().Done() }
 
 // Err is the health check. It returns nil until Done is closed, and then
 // [ErrClosed], or [ErrFailed] with the cause.
-func (b *Broker) Err() error { return b.engine.Err() }
+func (b *Broker) Err() error { return b.engine.Core().Err() }

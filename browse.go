@@ -5,7 +5,7 @@ import (
 	"iter"
 	"time"
 
-	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/destination"
 )
 
 // Browsed is a message that is looked at and not taken.
@@ -27,12 +27,12 @@ func (q *Queue) Browse(ctx context.Context) iter.Seq2[Browsed, error] {
 
 // Scheduled yields the messages that wait for their DeliverAt, soonest first.
 func (t *Topic) Scheduled(ctx context.Context) iter.Seq2[Browsed, error] {
-	return browse(ctx, t.entity.BrowseDelayed)
+	return browse(ctx, t.entity.Topic().BrowseDelayed)
 }
 
-func browse(ctx context.Context, each func(context.Context, func(engine.Seen) bool) error) iter.Seq2[Browsed, error] {
+func browse(ctx context.Context, each func(context.Context, func(destination.Browsed) bool) error) iter.Seq2[Browsed, error] {
 	return func(yield func(Browsed, error) bool) {
-		if err := each(ctx, func(s engine.Seen) bool {
+		if err := each(ctx, func(s destination.Browsed) bool {
 			if s.Err != nil {
 				return yield(Browsed{}, s.Err)
 			}

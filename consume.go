@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/queue"
 	"github.com/millrace/millrace/internal/worker"
 )
 
@@ -60,7 +60,7 @@ func (q *Queue) Consume(ctx context.Context, h func(context.Context, *Delivery) 
 	if h == nil {
 		return errNoHandler
 	}
-	return worker.Queue(ctx, q.entity.Queue(), opts.forWorker(), func(ctx context.Context, taken engine.Taken) error {
+	return worker.Queue(ctx, q.entity.Queue(), opts.forWorker(), func(ctx context.Context, taken queue.Taken) error {
 		d, err := newDelivery(&taken)
 		if err != nil {
 			return err
@@ -75,12 +75,12 @@ func (q *Queue) ConsumeBatch(ctx context.Context, h func(context.Context, []*Del
 	if h == nil {
 		return errNoHandler
 	}
-	decoder := func(taken []engine.Taken) (worker.Call, error) {
+	decoder := func(taken []queue.Taken) (worker.Call, error) {
 		ds, err := newDeliveries(taken)
 		return func(ctx context.Context) error { return h(ctx, ds) }, err
 	}
 	if opts.Borrow {
-		decoder = lend[engine.Taken](func(ctx context.Context, ds []Delivery) error { return h(ctx, pointersTo(ds)) })
+		decoder = lend[queue.Taken](func(ctx context.Context, ds []Delivery) error { return h(ctx, pointersTo(ds)) })
 	}
 	return worker.QueueBatches(ctx, q.entity.Queue(), opts.forWorker(), decoder)
 }

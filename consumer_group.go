@@ -4,8 +4,9 @@ import (
 	"context"
 	"slices"
 
-	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/group"
 	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/internal/worker"
 )
 
@@ -27,13 +28,13 @@ type GroupConfig struct {
 	DeadLetter Destination
 }
 
-func (c *GroupConfig) spec() engine.Spec {
-	return engine.Spec{Topics: c.Topics, From: c.From.at, Filter: engine.Filter(c.Filter), Retry: retry.Policy(c.Retry)}
+func (c *GroupConfig) spec() spec.Spec {
+	return spec.Spec{Topics: c.Topics, From: c.From.at, Filter: spec.Filter(c.Filter), Retry: retry.Policy(c.Retry)}
 }
 
 // Config returns the group's configuration as it is stored.
 func (g *ConsumerGroup) Config() (GroupConfig, error) {
-	s, deadLetter, err := g.entity.Spec()
+	s, deadLetter, err := g.entity.Config()
 	return GroupConfig{
 		Topics: s.Topics, From: Start{s.From}, Filter: Filter(s.Filter),
 		Retry: RetryPolicy(s.Retry), DeadLetter: g.broker.destinationOf(deadLetter),
@@ -46,7 +47,7 @@ func (g *ConsumerGroup) Consume(ctx context.Context, h func(context.Context, Rec
 	if h == nil {
 		return errNoHandler
 	}
-	return worker.Group(ctx, g.entity.Group(), opts.forWorker(), func(ctx context.Context, polled *engine.Polled) error {
+	return worker.Group(ctx, g.entity.Group(), opts.forWorker(), func(ctx context.Context, polled *group.Polled) error {
 		var r Record
 		if err := r.decode(polled); err != nil {
 			return err
@@ -62,12 +63,12 @@ func (g *ConsumerGroup) ConsumeBatch(ctx context.Context, h func(context.Context
 	if h == nil {
 		return errNoHandler
 	}
-	decoder := func(polled []engine.Polled) (worker.Call, error) {
+	decoder := func(polled []group.Polled) (worker.Call, error) {
 		records, err := decodeRecords(polled)
 		return func(ctx context.Context) error { return h(ctx, records) }, err
 	}
 	if opts.Borrow {
-		decoder = lend[engine.Polled](h)
+		decoder = lend[group.Polled](h)
 	}
 	return worker.GroupBatches(ctx, g.entity.Group(), opts.forWorker(), decoder)
 }
@@ -107,9 +108,9 @@ func (g *ConsumerGroup) Delete() error { return g.delete(false) }
 // Member is a pull consumer for one goroutine. A partition moves to another member
 // only when its owner holds no uncommitted record of it, or has closed.
 type Member struct {
-	member *engine.Member
-	polled []engine.Polled
-	marks  []engine.Mark
+	member   *group.Member
+	polled   []group.Polled
+	receipts []group.Receipt
 }
 
 // Poll waits for at least one record, and returns up to max, or about 8 MiB. It
@@ -118,7 +119,7 @@ func (m *Member) Poll(ctx context.Context, max int) (records []Record, err error
 	if max < 1 {
 		return nil, invalid("Poll needs a max of at least 1")
 	}
-	if m.polled, err = m.member.Poll(ctx, engine.Mark{}, engine.Want{Count: max}, m.polled[:0]); err != nil {
+	if m.polled, err = m.member.Poll(ctx, group.Receipt{}, spec.Want{Count: max}, m.polled[:0]); err != nil {
 		return nil, err
 	}
 	defer clear(m.polled)
@@ -129,11 +130,11 @@ func (m *Member) Poll(ctx context.Context, max int) (records []Record, err error
 // never moves an offset back. If one was delivered before a Seek or a move of its
 // partition, it returns [ErrStale] and commits none.
 func (m *Member) Commit(ctx context.Context, done ...Record) error {
-	m.marks = slices.Grow(m.marks[:0], len(done))
+	m.receipts = slices.Grow(m.receipts[:0], len(done))
 	for i := range done {
-		m.marks = append(m.marks, done[i].mark())
+		m.receipts = append(m.receipts, done[i].receipt())
 	}
-	return m.member.Commit(ctx, m.marks)
+	return m.member.Commit(ctx, m.receipts)
 }
 
 // Rewind makes Poll start again from the committed offsets.
@@ -145,15 +146,17 @@ func (m *Member) Close() error {
 	return nil
 }
 
-func (r *Record) mark() engine.Mark { return engine.Mark{Claim: r.claim, Offset: r.Offset} }
+func (r *Record) receipt() group.Receipt {
+	return group.Receipt{Assignment: r.assignment, Offset: r.Offset}
+}
 
 // decode fills r, which is zero.
-func (r *Record) decode(p *engine.Polled) error {
-	r.Position, r.Topic, r.claim = Position{p.Claim.Partition, p.Offset}, p.Claim.Topic, p.Claim
+func (r *Record) decode(p *group.Polled) error {
+	r.Position, r.Topic, r.assignment = Position{p.Assignment.Partition, p.Offset}, p.Assignment.Topic, p.Assignment
 	return Permanent(undecodable(p.Record.Fill(r.stored(), nil)))
 }
 
-func decodeRecords(polled []engine.Polled) ([]Record, error) {
+func decodeRecords(polled []group.Polled) ([]Record, error) {
 	records := make([]Record, len(polled))
 	for i := range polled {
 		if err := records[i].decode(&polled[i]); err != nil {

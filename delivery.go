@@ -4,7 +4,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/deadletter"
+	"github.com/millrace/millrace/internal/queue"
 	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/segment"
 )
@@ -20,7 +21,7 @@ type Delivery struct {
 	Attempt int     // from 1; survives a crash, so a message that kills the process ends up dead-lettered
 	Deaths  []Death // newest first
 
-	lease engine.Lease
+	lease queue.Lease
 }
 
 // Death records the times that a message was dead-lettered from one place for one reason.
@@ -51,13 +52,13 @@ func (d *Delivery) Release(after time.Duration) error { return d.lease.Release(a
 func (d *Delivery) Extend(fromNow time.Duration) error { return d.lease.Extend(fromNow) }
 
 // decode fills d, which is zero.
-func (d *Delivery) decode(t *engine.Taken) (err error) {
+func (d *Delivery) decode(t *queue.Taken) (err error) {
 	d.Queue, d.Attempt, d.lease = t.Lease.Queue().Name(), t.Attempt, t.Lease
 	d.Deaths, err = decode(t.Record, &d.Message)
 	return err
 }
 
-func newDelivery(t *engine.Taken) (*Delivery, error) {
+func newDelivery(t *queue.Taken) (*Delivery, error) {
 	d := new(Delivery)
 	if err := d.decode(t); err != nil {
 		return nil, err
@@ -65,7 +66,7 @@ func newDelivery(t *engine.Taken) (*Delivery, error) {
 	return d, nil
 }
 
-func newDeliveries(taken []engine.Taken) (ds []*Delivery, err error) {
+func newDeliveries(taken []queue.Taken) (ds []*Delivery, err error) {
 	ds = make([]*Delivery, len(taken))
 	for i := range taken {
 		if ds[i], err = newDelivery(&taken[i]); err != nil {
@@ -80,7 +81,7 @@ func decode(r segment.Record, m *Message) (deaths []Death, err error) {
 	var h segment.History
 	err = r.Fill(m.stored(), &h)
 	for _, d := range h.Deaths {
-		name, group := strings.CutPrefix(d.Queue, engine.GroupMark)
+		name, group := strings.CutPrefix(d.Queue, deadletter.GroupPrefix)
 		deaths = append(deaths, Death{Queue: name, Reason: d.Reason, Cause: d.Cause, Count: d.Count, Time: d.Time, Group: group})
 	}
 	return deaths, undecodable(err)

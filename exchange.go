@@ -5,6 +5,7 @@ import (
 
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/routing"
+	"github.com/millrace/millrace/internal/spec"
 )
 
 // Exchange copies each message to the destinations whose bindings match it. A
@@ -42,13 +43,13 @@ type Route struct {
 	Binding
 }
 
-func (c *ExchangeConfig) spec() engine.Spec {
-	return engine.Spec{Routing: routing.Kind(c.Kind), DropUnroutable: c.DropUnroutable}
+func (c *ExchangeConfig) spec() spec.Spec {
+	return spec.Spec{Routing: routing.Kind(c.Kind), DropUnroutable: c.DropUnroutable}
 }
 
 // Config returns the exchange's configuration as it is stored.
 func (e *Exchange) Config() (ExchangeConfig, error) {
-	s, alternate, err := e.entity.Spec()
+	s, alternate, err := e.entity.Config()
 	return ExchangeConfig{Kind: ExchangeKind(s.Routing), Alternate: e.broker.destinationOf(alternate), DropUnroutable: s.DropUnroutable}, err
 }
 

@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/segment"
 )
 
@@ -71,9 +72,9 @@ func (b *Broker) destinationOf(n *engine.Entity) Destination {
 	switch {
 	case n == nil:
 		return nil
-	case n.Kind() == engine.KindTopic:
+	case n.Kind() == spec.Topic:
 		return handleOf[Topic](b, n)
-	case n.Kind() == engine.KindQueue:
+	case n.Kind() == spec.Queue:
 		return handleOf[Queue](b, n)
 	}
 	return handleOf[Exchange](b, n)

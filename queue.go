@@ -5,7 +5,9 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/queue"
 	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/segment"
 )
 
@@ -62,21 +64,21 @@ const (
 	DropOldest                  // remove the oldest ready message of the lowest priority
 )
 
-// Source feeds a queue from a topic. The queue takes a few hundred records at a
-// time, as its consumers need them, and the rest stay in the topic. A record's TTL
-// and the queue's run from when it was appended to the topic.
+// Source feeds a queue from a topic. The queue keeps a few hundred records ready,
+// and the rest stay in the topic until its consumers need them. A record's TTL and
+// the queue's run from when it was appended to the topic.
 type Source struct {
 	Topic  string
 	From   Start // fixed when the queue is created
 	Filter Filter
 }
 
-func (c *QueueConfig) spec() engine.Spec {
-	s := engine.Spec{
+func (c *QueueConfig) spec() spec.Spec {
+	s := spec.Spec{
 		Retry: retry.Policy(c.Retry), AckTimeout: c.AckTimeout, OrderByKey: c.OrderByKey,
-		TTL: c.TTL, MaxLength: c.MaxLength, MaxBytes: c.MaxBytes, Overflow: engine.Overflow(c.Overflow),
-		DeadLetterKey: c.DeadLetterRoutingKey, From: c.Source.From.at, Filter: engine.Filter(c.Source.Filter),
-		Codec: segment.Codec(c.Compression), DedupWindow: c.DedupWindow, Durability: engine.Durability(c.Durability),
+		TTL: c.TTL, MaxLength: c.MaxLength, MaxBytes: c.MaxBytes, Overflow: spec.Overflow(c.Overflow),
+		DeadLetterKey: c.DeadLetterRoutingKey, From: c.Source.From.at, Filter: spec.Filter(c.Source.Filter),
+		Codec: segment.Codec(c.Compression), DedupWindow: c.DedupWindow, Durability: spec.Durability(c.Durability),
 	}
 	if c.Source.Topic != "" {
 		s.Topics = []string{c.Source.Topic}
@@ -86,7 +88,7 @@ func (c *QueueConfig) spec() engine.Spec {
 
 // Config returns the queue's configuration as it is stored.
 func (q *Queue) Config() (QueueConfig, error) {
-	s, deadLetter, err := q.entity.Spec()
+	s, deadLetter, err := q.entity.Config()
 	c := QueueConfig{
 		Retry: RetryPolicy(s.Retry), AckTimeout: s.AckTimeout, OrderByKey: s.OrderByKey,
 		TTL: s.TTL, MaxLength: s.MaxLength, MaxBytes: s.MaxBytes, Overflow: Overflow(s.Overflow),
@@ -106,17 +108,17 @@ func (q *Queue) Publish(ctx context.Context, msgs ...Message) error {
 
 // Receive waits for a message. The caller settles it within the AckTimeout.
 func (q *Queue) Receive(ctx context.Context) (*Delivery, error) {
-	return q.receive(ctx, engine.Want{Count: 1})
+	return q.receive(ctx, spec.Want{Count: 1})
 }
 
 // TryReceive is Receive that returns [ErrEmpty] in place of waiting.
 func (q *Queue) TryReceive() (*Delivery, error) {
-	return q.receive(context.Background(), engine.Want{Count: 1, NoWait: true})
+	return q.receive(context.Background(), spec.Want{Count: 1, NoWait: true})
 }
 
-func (q *Queue) receive(ctx context.Context, want engine.Want) (*Delivery, error) {
-	var room [1]engine.Taken
-	taken, err := q.entity.Queue().Receive(ctx, engine.Lease{}, want, room[:0])
+func (q *Queue) receive(ctx context.Context, want spec.Want) (*Delivery, error) {
+	var room [1]queue.Taken
+	taken, err := q.entity.Queue().Receive(ctx, queue.Lease{}, want, room[:0])
 	if err != nil {
 		return nil, err
 	}
@@ -128,7 +130,7 @@ func (q *Queue) ReceiveBatch(ctx context.Context, max int) ([]*Delivery, error) 
 	if max < 1 {
 		return nil, invalid("ReceiveBatch needs a max of at least 1")
 	}
-	taken, err := q.entity.Queue().Receive(ctx, engine.Lease{}, engine.Want{Count: max}, make([]engine.Taken, 0, min(max, 128)))
+	taken, err := q.entity.Queue().Receive(ctx, queue.Lease{}, spec.Want{Count: max}, make([]queue.Taken, 0, min(max, 128)))
 	if err != nil {
 		return nil, err
 	}

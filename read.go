@@ -9,8 +9,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/errs"
+	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/topic"
 )
 
 // ReadOptions say what [Topic.Read] yields.
@@ -31,30 +32,30 @@ type Filter struct {
 }
 
 // Start is where to begin in a topic. Its zero value is [Oldest].
-type Start struct{ at engine.Start }
+type Start struct{ at spec.Start }
 
 // Oldest begins at the first record that each partition still holds.
 func Oldest() Start { return Start{} }
 
 // Newest begins after the last record, with whatever is appended next.
-func Newest() Start { return Start{engine.Newest()} }
+func Newest() Start { return Start{spec.Start{Kind: spec.Newest}} }
 
 // AtOffset begins at one offset in every partition read. It gives [ErrGap] if that
 // has been removed. A group cannot be ahead of its log, so it stops at the end.
-func AtOffset(offset int64) Start { return Start{engine.AtOffset(offset)} }
+func AtOffset(offset int64) Start { return Start{spec.Start{Kind: spec.AtOffset, Value: offset}} }
 
 // AtPositions begins at an offset in each of some partitions. A Read starts other
 // partitions at their oldest; a Seek leaves them.
 func AtPositions(at ...Position) Start {
-	positions := make([]engine.Position, len(at))
+	positions := make([]spec.Position, len(at))
 	for i, p := range at {
-		positions[i] = engine.Position(p)
+		positions[i] = spec.Position(p)
 	}
-	return Start{engine.AtPositions(positions)}
+	return Start{spec.Start{Kind: spec.AtPositions, Positions: positions}}
 }
 
 // AtTime begins at the first record appended at or after t.
-func AtTime(t time.Time) Start { return Start{engine.AtTime(t)} }
+func AtTime(t time.Time) Start { return Start{spec.Start{Kind: spec.AtTime, Value: spec.UnixNano(t)}} }
 
 // Read yields each partition's records in order, up to the end as it stood when
 // Read was called, or for as long as ctx lasts with Follow. It skips records past their
@@ -64,9 +65,9 @@ func AtTime(t time.Time) Start { return Start{engine.AtTime(t)} }
 // After [ErrGap] or [ErrCorrupt] the loop may go on. Any other error is the last
 // thing yielded, and that includes ctx's. A second loop over the result reads afresh.
 func (t *Topic) Read(ctx context.Context, opts ReadOptions) iter.Seq2[Record, error] {
-	wanted := engine.ReadOptions{
+	wanted := topic.ReadOptions{
 		From: opts.From.at, Partitions: slices.Clone(opts.Partitions), Key: opts.Key, Follow: opts.Follow,
-		Filter: engine.Filter{Pattern: opts.Filter.Pattern, Headers: maps.Clone(opts.Filter.Headers)},
+		Filter: spec.Filter{Pattern: opts.Filter.Pattern, Headers: maps.Clone(opts.Filter.Headers)},
 	}
 	first, refused := t.entity.Topic().NewReader(ctx, wanted)
 	var looped atomic.Bool
@@ -86,9 +87,9 @@ func (t *Topic) Read(ctx context.Context, opts ReadOptions) iter.Seq2[Record, er
 				if !yield(Record{}, err) || !errs.Passing(err) {
 					return
 				}
-			case step == engine.End:
+			case step == topic.End:
 				return
-			case step == engine.CaughtUp:
+			case step == topic.CaughtUp:
 				if opts.CaughtUp != nil {
 					opts.CaughtUp()
 				}
@@ -99,7 +100,7 @@ func (t *Topic) Read(ctx context.Context, opts ReadOptions) iter.Seq2[Record, er
 	}
 }
 
-func (t *Topic) yieldBlock(ctx context.Context, r *engine.Reader, borrow bool, yield func(Record, error) bool) bool {
+func (t *Topic) yieldBlock(ctx context.Context, r *topic.Reader, borrow bool, yield func(Record, error) bool) bool {
 	record := Record{Position: Position{Partition: r.Partition()}, Topic: t.Name()}
 	for ctx.Err() == nil {
 		offset, stored := r.Next()

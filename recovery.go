@@ -4,7 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/audit"
+	"github.com/millrace/millrace/internal/repair"
 )
 
 // Progress says how far long work has come. The function that takes it may be nil.
@@ -15,11 +16,11 @@ type Progress struct {
 	Done, Total int64  // in the step's own units; Total is zero while it is unknown
 }
 
-func forEngine(progress func(Progress)) func(engine.Progress) {
+func forRepair(progress func(Progress)) func(repair.Progress) {
 	if progress == nil {
 		return nil
 	}
-	return func(p engine.Progress) { progress(Progress(p)) }
+	return func(p repair.Progress) { progress(Progress(p)) }
 }
 
 // Backup copies the broker to dir while publishers and consumers go on. The copy is
@@ -34,7 +35,7 @@ func forEngine(progress func(Progress)) func(engine.Progress) {
 //
 // An InMemory broker can be backed up too, but not inside testing/synctest.
 func (b *Broker) Backup(ctx context.Context, dir string, progress func(Progress)) error {
-	return b.engine.Backup(ctx, dir, forEngine(progress))
+	return repair.Backup(ctx, b.engine.Core(), dir, forRepair(progress))
 }
 
 // Verify reads every block, key and journal entry of the broker in dir, and checks that
@@ -43,7 +44,7 @@ func (b *Broker) Backup(ctx context.Context, dir string, progress func(Progress)
 // If the report has problems, the error is [ErrCorrupt]. After any other error the
 // report is incomplete.
 func Verify(ctx context.Context, dir string, progress func(Progress)) (Report, error) {
-	return reportOf(engine.Verify(ctx, dir, forEngine(progress)))
+	return reportOf(repair.Verify(ctx, dir, forRepair(progress)))
 }
 
 // Repair makes a sound broker in the directory to, out of all that can be read in the
@@ -54,7 +55,7 @@ func Verify(ctx context.Context, dir string, progress func(Progress)) (Report, e
 // acked, Repair keeps the message. Data whose declaration is lost goes to topics,
 // queues and tables named "recovered-" and a number.
 func Repair(ctx context.Context, from, to string, progress func(Progress)) (Report, error) {
-	return reportOf(engine.Repair(ctx, from, to, forEngine(progress)))
+	return reportOf(repair.Repair(ctx, from, to, forRepair(progress)))
 }
 
 // Report is what [Verify] or [Repair] found.
@@ -97,9 +98,9 @@ type Problem struct {
 }
 
 // String describes the problem in one line.
-func (p Problem) String() string { return engine.Problem(p).String() }
+func (p Problem) String() string { return audit.Problem(p).String() }
 
-func reportOf(r engine.Report, err error) (Report, error) {
+func reportOf(r audit.Report, err error) (Report, error) {
 	report := Report{Messages: r.Messages, Rows: r.Rows, TornBytes: r.TornBytes}
 	for _, p := range r.Problems {
 		report.Problems = append(report.Problems, Problem(p))

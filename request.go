@@ -3,6 +3,8 @@ package millrace
 import (
 	"cmp"
 	"context"
+
+	"github.com/millrace/millrace/internal/engine"
 )
 
 // Request publishes m and waits until a consumer answers it with [Delivery.Reply].
@@ -28,5 +30,5 @@ func (d *Delivery) Reply(ctx context.Context, m Message) error {
 		return invalid("the delivery has no ReplyTo, or is from no queue")
 	}
 	m.CorrelationID = cmp.Or(d.CorrelationID, m.CorrelationID)
-	return q.Engine().Reply(ctx, d.ReplyTo, *m.stored())
+	return engine.Of(q).Reply(ctx, d.ReplyTo, *m.stored())
 }

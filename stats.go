@@ -3,7 +3,8 @@ package millrace
 import (
 	"time"
 
-	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/core"
+	"github.com/millrace/millrace/internal/spec"
 )
 
 // QueueStats is what a queue holds now. Ready includes messages that wait for their
@@ -11,18 +12,18 @@ import (
 // Damaged in [QueueInfo].
 type QueueStats struct{ Ready, Delayed, InFlight, Bytes, Dropped int64 }
 
-// Stats returns what the queue holds now. It reads nothing from the disk, unless
-// timers are due or a Source has records.
+// Stats returns what the queue holds now. It changes nothing, and reads nothing from
+// the disk. If timers are due or a Source has new records, it waits for those first.
 func (q *Queue) Stats() (QueueStats, error) {
 	s, err := q.entity.Stats(false)
 	return queueStats(&s), err
 }
 
-func queueStats(s *engine.Stats) QueueStats {
+func queueStats(s *spec.Stats) QueueStats {
 	c := &s.Counts
 	return QueueStats{
-		Ready: s.Ready, Delayed: c[engine.Delayed], InFlight: s.InFlight, Bytes: c[engine.Bytes],
-		Dropped: c[engine.Expired] + c[engine.Overflowed] + c[engine.Damaged],
+		Ready: s.Ready, Delayed: c[spec.Delayed], InFlight: s.InFlight, Bytes: c[spec.Bytes],
+		Dropped: c[spec.Expired] + c[spec.Overflowed] + c[spec.Damaged],
 	}
 }
 
@@ -47,10 +48,10 @@ func (q *Queue) Info() (QueueInfo, error) {
 	c := &s.Counts
 	return QueueInfo{
 		QueueStats: queueStats(&s), Oldest: s.Oldest, SourceLag: totalLag(&s),
-		Published: c[engine.Published], Duplicates: c[engine.Duplicates], Delivered: c[engine.Delivered],
-		Acked: c[engine.Acked], Retried: c[engine.Retried], DeadLettered: c[engine.DeadLettered],
-		Redriven: c[engine.Redriven], Purged: c[engine.Purged], Cancelled: c[engine.Cancelled],
-		Expired: c[engine.Expired], Overflowed: c[engine.Overflowed], Damaged: c[engine.Damaged], Missed: c[engine.Missed],
+		Published: c[spec.Published], Duplicates: c[spec.Duplicates], Delivered: c[spec.Delivered],
+		Acked: c[spec.Acked], Retried: c[spec.Retried], DeadLettered: c[spec.DeadLettered],
+		Redriven: c[spec.Redriven], Purged: c[spec.Purged], Cancelled: c[spec.Cancelled],
+		Expired: c[spec.Expired], Overflowed: c[spec.Overflowed], Damaged: c[spec.Damaged], Missed: c[spec.Missed],
 	}, err
 }
 
@@ -76,8 +77,8 @@ func (t *Topic) Info() (TopicInfo, error) {
 	s, err := t.entity.Stats(true)
 	c := &s.Counts
 	info := TopicInfo{
-		Scheduled: c[engine.Delayed], Published: c[engine.Published], Duplicates: c[engine.Duplicates],
-		Cancelled: c[engine.Cancelled], Removed: c[engine.Removed], Compacted: c[engine.Compacted],
+		Scheduled: c[spec.Delayed], Published: c[spec.Published], Duplicates: c[spec.Duplicates],
+		Cancelled: c[spec.Cancelled], Removed: c[spec.Removed], Compacted: c[spec.Compacted],
 	}
 	for _, p := range s.Partitions {
 		info.Partitions, info.Bytes = append(info.Partitions, PartitionInfo{p.First, p.Next, p.Bytes}), info.Bytes+p.Bytes
@@ -91,10 +92,9 @@ type GroupInfo struct {
 	Lag        int64
 	Partitions []GroupPartition // by topic, then partition
 
-	Delivered             int64 // a crash may lose the latest of this count
-	Retried, DeadLettered int64
-	Missed                int64 // offsets that retention removed before they were read
-	Damaged               int64 // offsets lost to damage on the disk
+	Delivered, Retried, DeadLettered int64
+	Missed                           int64 // offsets that retention removed before they were read
+	Damaged                          int64 // offsets lost to damage on the disk
 }
 
 // GroupPartition is where a group stands in one partition.
@@ -111,8 +111,8 @@ func (g *ConsumerGroup) Info() (GroupInfo, error) {
 	s, err := g.entity.Stats(true)
 	c := &s.Counts
 	info := GroupInfo{
-		Members: s.Members, Lag: totalLag(&s), Delivered: c[engine.Delivered], Retried: c[engine.Retried],
-		DeadLettered: c[engine.DeadLettered], Missed: c[engine.Missed], Damaged: c[engine.Damaged],
+		Members: s.Members, Lag: totalLag(&s), Delivered: c[spec.Delivered], Retried: c[spec.Retried],
+		DeadLettered: c[spec.DeadLettered], Missed: c[spec.Missed], Damaged: c[spec.Damaged],
 	}
 	for _, p := range s.Partitions {
 		info.Partitions = append(info.Partitions, GroupPartition{p.Topic, p.Partition, p.Committed, p.Lag, p.Member})
@@ -120,7 +120,7 @@ func (g *ConsumerGroup) Info() (GroupInfo, error) {
 	return info, err
 }
 
-func totalLag(s *engine.Stats) (lag int64) {
+func totalLag(s *spec.Stats) (lag int64) {
 	for _, p := range s.Partitions {
 		lag += p.Lag
 	}
@@ -135,7 +135,7 @@ type ExchangeInfo struct {
 // Info returns the exchange's statistics.
 func (e *Exchange) Info() (ExchangeInfo, error) {
 	s, err := e.entity.Stats(false)
-	return ExchangeInfo{Dropped: s.Counts[engine.Unroutable]}, err
+	return ExchangeInfo{Dropped: s.Counts[spec.Unroutable]}, err
 }
 
 // BrokerInfo is what a broker takes of its machine. The counts run from Open.
@@ -159,12 +159,13 @@ type FlushBucket struct {
 // Info returns the broker's statistics.
 func (b *Broker) Info() (BrokerInfo, error) {
 	u, err := b.engine.Usage()
+	opts := b.engine.Core().Options()
 	info := BrokerInfo{
-		DiskBytes: u.DiskBytes, MaxDiskBytes: u.MaxDiskBytes, DiskFill: fraction(u.DiskNeeded, u.MaxDiskBytes),
-		MemoryBytes: u.MemoryBytes, MaxMemoryBytes: u.MaxMemoryBytes,
+		DiskBytes: u.DiskBytes, MaxDiskBytes: opts.MaxDiskBytes, DiskFill: fraction(u.DiskNeeded, opts.MaxDiskBytes),
+		MemoryBytes: u.MemoryBytes, MaxMemoryBytes: opts.MaxMemoryBytes,
 		Checkpoints: u.Checkpoints, Flushes: u.Flushes.Count, FlushTime: u.Flushes.Total,
 	}
-	for i, bound := range engine.FlushBounds {
+	for i, bound := range core.FlushBounds {
 		info.FlushBuckets = append(info.FlushBuckets, FlushBucket{bound, u.Flushes.Within[i]})
 	}
 	return info, err

@@ -25,12 +25,14 @@ type Range struct {
 
 // Get returns the value of a key, or [ErrNotFound]. It never returns a value that is
 // not yet durable.
-func (t *Table) Get(key string) ([]byte, error) { return t.entity.Get(key) }
+func (t *Table) Get(key string) ([]byte, error) { return t.entity.Table().Get(key) }
 
 // Scan yields the rows in a range, in the order of their keys. Transactions go on
 // meanwhile; for a view of one moment, use [Tx.Scan]. An error ends it.
 func (t *Table) Scan(ctx context.Context, r Range) iter.Seq2[Row, error] {
-	return rows(func(visit func(string, []byte) bool) error { return t.entity.Scan(ctx, r.Prefix, r.From, visit) })
+	return rows(func(visit func(string, []byte) bool) error {
+		return t.entity.Table().Scan(ctx, r.Prefix, r.From, visit)
+	})
 }
 
 // Delete removes the table and its rows.

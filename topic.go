@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/group"
+	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/segment"
 )
 
@@ -37,17 +39,17 @@ type Retention struct {
 	DropRead   bool          // remove what every group has committed
 }
 
-func (c *TopicConfig) spec() engine.Spec {
-	return engine.Spec{
+func (c *TopicConfig) spec() spec.Spec {
+	return spec.Spec{
 		Partitions: c.Partitions, Compact: c.Compact, TombstoneAge: c.TombstoneAge, IndexKeys: c.IndexKeys,
 		MaxAge: c.Retention.MaxAge, MaxBytes: c.Retention.MaxBytes, KeepUnread: c.Retention.KeepUnread, DropRead: c.Retention.DropRead,
-		Codec: segment.Codec(c.Compression), DedupWindow: c.DedupWindow, Durability: engine.Durability(c.Durability),
+		Codec: segment.Codec(c.Compression), DedupWindow: c.DedupWindow, Durability: spec.Durability(c.Durability),
 	}
 }
 
 // Config returns the topic's configuration as it is stored.
 func (t *Topic) Config() (TopicConfig, error) {
-	s, _, err := t.entity.Spec()
+	s, _, err := t.entity.Config()
 	return TopicConfig{
 		Partitions: s.Partitions, Compact: s.Compact, TombstoneAge: s.TombstoneAge, IndexKeys: s.IndexKeys,
 		Retention:   Retention{MaxAge: s.MaxAge, MaxBytes: s.MaxBytes, KeepUnread: s.KeepUnread, DropRead: s.DropRead},
@@ -66,8 +68,8 @@ type Position struct {
 type Record struct {
 	Message
 	Position
-	Topic string
-	claim *engine.Claim // which group and assignment delivered it
+	Topic      string
+	assignment *group.Assignment // which group and assignment delivered it
 }
 
 // Publish appends all of msgs, or none. A keyed message goes to the partition that
@@ -90,7 +92,7 @@ func (t *Topic) AppendTo(ctx context.Context, partition int, msgs ...Message) ([
 
 func (t *Topic) append(ctx context.Context, partition *int, msgs []Message) ([]Position, error) {
 	at := make([]Position, len(msgs))
-	err := t.entity.Topic().Append(ctx, partition, storedAll(msgs), func(i int, p engine.Position) { at[i] = Position(p) })
+	err := t.entity.Append(ctx, partition, storedAll(msgs), func(i int, p spec.Position) { at[i] = Position(p) })
 	if err != nil {
 		return nil, err
 	}
@@ -101,7 +103,7 @@ func (t *Topic) append(ctx context.Context, partition *int, msgs []Message) ([]P
 // partitions, so a key's order holds only among the records on each side of it.
 // A compacted topic keeps its tombstones for good from then on.
 func (t *Topic) AddPartitions(ctx context.Context, n int) error {
-	return t.entity.Topic().AddPartitions(ctx, n)
+	return t.entity.AddPartitions(ctx, n)
 }
 
 // Compact does now what a compacted topic does in the background. Offsets do not change.

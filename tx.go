@@ -46,7 +46,7 @@ func (tx *Tx) Ack(d *Delivery) error {
 // CommitOffset moves the group that delivered r past it. It is [ErrStale] if r is
 // already committed or was delivered before a Seek or a move of its partition, and
 // [ErrInvalid] if no group delivered it.
-func (tx *Tx) CommitOffset(r Record) error { return tx.tx.CommitOffset(r.mark()) }
+func (tx *Tx) CommitOffset(r Record) error { return tx.tx.CommitOffset(r.receipt()) }
 
 // Seek moves a group, as [ConsumerGroup.Seek] does. With Clear, it rebuilds a projection.
 func (tx *Tx) Seek(g *ConsumerGroup, to Start) error {

@@ -55,7 +55,7 @@ func (b *Broker) watch(ctx context.Context, t Threshold, measure func() (float64
 		}
 		for above, version := false, int64(-1); err == nil; {
 			var fill float64
-			if version, err = b.engine.AwaitChange(ctx, version); err == nil {
+			if version, err = b.engine.Core().AwaitChange(ctx, version); err == nil {
 				fill, err = measure()
 			}
 			if err != nil {

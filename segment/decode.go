@@ -64,7 +64,7 @@ func (r Record) fill(m *Message, h *History, body []byte) error {
 	if len(body) > 0 {
 		m.Body = body
 	}
-	if m.Headers != nil && r.flags()&hasHeaders == 0 {
+	if m.Headers != nil && r.flags()&FlagHeaders == 0 {
 		m.Headers = nil
 	}
 	if r.flags() == 0 {
@@ -78,20 +78,20 @@ func (r Record) viewFields(m *Message, h *History) error {
 	e := f.envelope()
 	m.Key, m.RoutingKey, m.ID, m.TTL, m.Priority = e.Key, e.RoutingKey, e.ID, e.TTL, e.Priority
 	m.Tombstone = r.IsTombstone()
-	if f.has(hasDeliverAt) {
+	if f.has(FlagDeliverAt) {
 		m.DeliverAt = f.time()
 	}
-	if f.has(hasTime) {
+	if f.has(FlagTime) {
 		m.Time = f.time()
 	}
-	m.CorrelationID, m.ReplyTo = f.text(hasCorrelationID), f.text(hasReplyTo)
-	if f.has(hasHeaders) {
+	m.CorrelationID, m.ReplyTo = f.text(FlagCorrelationID), f.text(FlagReplyTo)
+	if f.has(FlagHeaders) {
 		m.Headers = f.headers(m.Headers)
 	}
-	if f.has(hasHistory) && h != nil {
+	if f.has(FlagHistory) && h != nil {
 		f.history(h)
 	}
-	if f.Err() != nil || f.has(isGap|unknownFlags) {
+	if f.Err() != nil || f.has(flagGap|unknownFlags) {
 		return errRecord
 	}
 	return nil
@@ -107,7 +107,7 @@ type Envelope struct {
 // Envelope reads those fields alone, without allocating. The strings share
 // memory with r.
 func (r Record) Envelope() Envelope {
-	if r.flags()&(hasDeliverAt-1) == 0 {
+	if r.flags()&(FlagDeliverAt-1) == 0 {
 		return Envelope{}
 	}
 	f := r.fields()
@@ -117,7 +117,7 @@ func (r Record) Envelope() Envelope {
 // HasHeaders reports whether the message has all of these pairs. It does not
 // allocate.
 func (r Record) HasHeaders(want map[string]string) bool {
-	if len(want) == 0 || r.flags()&hasHeaders == 0 {
+	if len(want) == 0 || r.flags()&FlagHeaders == 0 {
 		return len(want) == 0
 	}
 	f := r.atHeaders()
@@ -126,11 +126,11 @@ func (r Record) HasHeaders(want map[string]string) bool {
 
 // Attempts returns the Attempts of the record's History, without allocating.
 func (r Record) Attempts() int {
-	if r.flags()&hasHistory == 0 {
+	if r.flags()&FlagHistory == 0 {
 		return 0
 	}
 	f := r.atHeaders()
-	if f.has(hasHeaders) {
+	if f.has(FlagHeaders) {
 		for range 2 * f.Count() {
 			f.Bytes()
 		}
@@ -140,7 +140,7 @@ func (r Record) Attempts() int {
 
 // ReplyTo returns that field alone. It shares memory with r.
 func (r Record) ReplyTo() string {
-	if r.flags()&hasReplyTo == 0 {
+	if r.flags()&FlagReplyTo == 0 {
 		return ""
 	}
 	f := r.atReplyTo()
@@ -149,19 +149,19 @@ func (r Record) ReplyTo() string {
 
 func (r Record) atHeaders() fieldReader {
 	f := r.atReplyTo()
-	f.text(hasReplyTo)
+	f.text(FlagReplyTo)
 	return f
 }
 
 func (r Record) atReplyTo() fieldReader {
 	f := r.fields()
 	f.envelope()
-	for _, flag := range [...]uint16{hasDeliverAt, hasTime} {
+	for _, flag := range [...]uint16{FlagDeliverAt, FlagTime} {
 		if f.has(flag) {
 			f.timeParts()
 		}
 	}
-	f.text(hasCorrelationID)
+	f.text(FlagCorrelationID)
 	return f
 }
 
@@ -185,11 +185,11 @@ func (f *fieldReader) text(flag uint16) string {
 }
 
 func (f *fieldReader) envelope() Envelope {
-	e := Envelope{Key: f.text(hasKey), RoutingKey: f.text(hasRoutingKey), ID: f.text(hasID)}
-	if f.has(hasTTL) {
+	e := Envelope{Key: f.text(FlagKey), RoutingKey: f.text(FlagRoutingKey), ID: f.text(FlagID)}
+	if f.has(FlagTTL) {
 		e.TTL = time.Duration(f.Uint())
 	}
-	if f.has(hasPriority) {
+	if f.has(FlagPriority) {
 		e.Priority = uint8(f.Uint())
 	}
 	return e

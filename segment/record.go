@@ -53,20 +53,21 @@ type Record []byte
 
 const headerSize = 14
 
+// The flags of a record. Each says that the message has the field of that name.
 const (
-	hasKey = 1 << iota
-	hasRoutingKey
-	hasID
-	hasTTL
-	hasPriority
-	hasDeliverAt
-	hasTime
-	hasCorrelationID
-	hasReplyTo
-	hasHeaders
-	hasHistory
-	isTombstone
-	isGap
+	FlagKey = 1 << iota
+	FlagRoutingKey
+	FlagID
+	FlagTTL
+	FlagPriority
+	FlagDeliverAt
+	FlagTime
+	FlagCorrelationID
+	FlagReplyTo
+	FlagHeaders
+	FlagHistory
+	FlagTombstone
+	flagGap
 	unknownFlags = 1<<16 - 1<<iota
 )
 
@@ -100,7 +101,7 @@ func AppendRecord(dst []byte, m *Message, appended int64, h *History) []byte {
 // AppendGap encodes a gap of n offsets.
 func AppendGap(dst []byte, n int64) []byte {
 	dst = append(dst, make([]byte, headerSize)...)
-	putHeader(dst[len(dst)-headerSize:], isGap, n)
+	putHeader(dst[len(dst)-headerSize:], flagGap, n)
 	return dst
 }
 
@@ -116,30 +117,30 @@ type fieldWriter struct {
 }
 
 func (w *fieldWriter) fields(m *Message, h *History) {
-	w.text(hasKey, m.Key)
-	w.text(hasRoutingKey, m.RoutingKey)
-	w.text(hasID, m.ID)
-	w.number(hasTTL, uint64(m.TTL))
-	w.number(hasPriority, uint64(m.Priority))
+	w.text(FlagKey, m.Key)
+	w.text(FlagRoutingKey, m.RoutingKey)
+	w.text(FlagID, m.ID)
+	w.number(FlagTTL, uint64(m.TTL))
+	w.number(FlagPriority, uint64(m.Priority))
 	if !m.DeliverAt.IsZero() {
-		w.flags, w.out = w.flags|hasDeliverAt, appendTime(w.out, m.DeliverAt)
+		w.flags, w.out = w.flags|FlagDeliverAt, appendTime(w.out, m.DeliverAt)
 	}
 	if !m.Time.IsZero() {
-		w.flags, w.out = w.flags|hasTime, appendTime(w.out, m.Time)
+		w.flags, w.out = w.flags|FlagTime, appendTime(w.out, m.Time)
 	}
-	w.text(hasCorrelationID, m.CorrelationID)
-	w.text(hasReplyTo, m.ReplyTo)
+	w.text(FlagCorrelationID, m.CorrelationID)
+	w.text(FlagReplyTo, m.ReplyTo)
 	if len(m.Headers) > 0 {
-		w.number(hasHeaders, uint64(len(m.Headers)))
+		w.number(FlagHeaders, uint64(len(m.Headers)))
 		for name, value := range m.Headers {
 			w.out = wire.AppendBytes(wire.AppendBytes(w.out, name), value)
 		}
 	}
 	if h != nil && (h.Attempts > 0 || len(h.Deaths) > 0) {
-		w.flags, w.out = w.flags|hasHistory, appendHistory(w.out, h)
+		w.flags, w.out = w.flags|FlagHistory, appendHistory(w.out, h)
 	}
 	if m.Tombstone {
-		w.flags |= isTombstone
+		w.flags |= FlagTombstone
 	}
 }
 
@@ -213,7 +214,7 @@ func (r Record) SetAppended(t int64) {
 }
 
 // IsGap reports whether the record stands for removed messages.
-func (r Record) IsGap() bool { return r.flags() == isGap }
+func (r Record) IsGap() bool { return r.flags() == flagGap }
 
 // Span is how many offsets the record takes: one, unless it is a gap.
 func (r Record) Span() int64 {
@@ -224,10 +225,13 @@ func (r Record) Span() int64 {
 }
 
 // IsTombstone reports whether the message deletes its key.
-func (r Record) IsTombstone() bool { return r.flags()&isTombstone != 0 }
+func (r Record) IsTombstone() bool { return r.flags()&FlagTombstone != 0 }
 
 // HasTTL reports whether the message has a TTL of its own.
-func (r Record) HasTTL() bool { return r.flags()&hasTTL != 0 }
+func (r Record) HasTTL() bool { return r.flags()&FlagTTL != 0 }
+
+// HasOnly reports whether the record has no flag but these.
+func (r Record) HasOnly(flags uint16) bool { return r.flags()&^flags == 0 }
 
 // Body returns the message's body, which shares memory with r.
 func (r Record) Body() []byte { return r[r.bodyStart():] }

@@ -13,15 +13,15 @@ import (
 	"github.com/millrace/millrace/internal/wire"
 )
 
-// Sighting is when an ID was first seen, and where its message went.
-type Sighting struct {
+// Entry is when an ID was first seen, and where its message went.
+type Entry struct {
 	At        int64
 	Partition int
 	Offset    int64
 }
 
-// Layout describes how a Sighting is stored.
-func (s *Sighting) Layout(c *wire.Codec) {
+// Layout describes how an Entry is stored.
+func (s *Entry) Layout(c *wire.Codec) {
 	wire.Int(c, &s.At)
 	wire.Int(c, &s.Partition)
 	wire.Int(c, &s.Offset)
@@ -73,8 +73,8 @@ func (w *Window) Spaces(yield func(uint64) bool) {
 	}
 }
 
-// Find looks for a sighting of id after the given time.
-func (w *Window) Find(kv store.Reader, id string, after int64) (s Sighting, found bool, err error) {
+// Find looks for an entry of id that was made after the given time.
+func (w *Window) Find(kv store.Reader, id string, after int64) (s Entry, found bool, err error) {
 	hash := bloom.Of(id)
 	for i := len(w.generations) - 1; i >= 0; i-- {
 		g := &w.generations[i]
@@ -126,8 +126,8 @@ func (g *generation) makeFilter() {
 	}
 }
 
-// Add records a sighting in the newest generation.
-func (w *Window) Add(kv *store.Buffer, id string, s Sighting) {
+// Add records an entry in the newest generation.
+func (w *Window) Add(kv *store.Buffer, id string, s Entry) {
 	if len(w.generations) == 0 {
 		return
 	}
@@ -139,7 +139,7 @@ func (w *Window) Add(kv *store.Buffer, id string, s Sighting) {
 	kv.Set(keys.In(g.space, keys.Row).Tail(id), wire.Encode(func(c *wire.Codec) { s.Layout(c) })) // a literal keeps c off the heap
 }
 
-// Oldest returns the last sighting of the oldest generation, if there is one.
+// Oldest returns the time of the last entry of the oldest generation, if there is one.
 func (w *Window) Oldest() (latest int64, ok bool) {
 	if len(w.generations) == 0 {
 		return 0, false

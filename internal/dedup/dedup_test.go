@@ -48,7 +48,7 @@ func (r *rig) check(err error) {
 	}
 }
 
-func (r *rig) add(id string, s Sighting, length, memory int64) {
+func (r *rig) add(id string, s Entry, length, memory int64) {
 	if capacity, due := r.Next(s.At, length, memory-r.Bytes()); due {
 		r.spaces++
 		r.Begin(r.spaces, s.At, capacity)
@@ -77,7 +77,7 @@ func (r *rig) warm() bool {
 	return worked
 }
 
-func (r *rig) find(id string, after int64) (Sighting, bool) {
+func (r *rig) find(id string, after int64) (Entry, bool) {
 	s, found, err := r.Find(r.kv, id, after)
 	r.check(err)
 	return s, found
@@ -87,14 +87,14 @@ func TestWindowAgreesWithAMap(t *testing.T) {
 	const length = 8000
 	for _, memory := range []int64{0, 4 << 10, 1 << 20} {
 		t.Run(fmt.Sprint("memory=", memory), func(t *testing.T) {
-			r, random, seen := newRig(t), rand.New(rand.NewPCG(1, 2)), map[string]Sighting{}
+			r, random, seen := newRig(t), rand.New(rand.NewPCG(1, 2)), map[string]Entry{}
 			for now := int64(length); now < 4*length; now++ {
 				id := fmt.Sprint(random.IntN(length))
 				want := seen[id]
 				if got, found := r.find(id, now-length); found != (want.At > now-length) || found && got != want {
 					t.Fatalf("at %d, Find(%s) = %v, %v; it was last added as %v", now, id, got, found, want)
 				} else if !found {
-					seen[id] = Sighting{now, random.IntN(5) - 1, now * 3}
+					seen[id] = Entry{now, random.IntN(5) - 1, now * 3}
 					r.add(id, seen[id], length, memory)
 				}
 				if latest, ok := r.Oldest(); ok && latest <= now-length {
@@ -123,7 +123,7 @@ func TestNewIDsSeldomReadTheStoreOnceFiltersAreWarm(t *testing.T) {
 	const n = 20_000
 	r := newRig(t)
 	for i := range n {
-		r.add(fmt.Sprint(i), Sighting{At: 1}, 100, 1<<20)
+		r.add(fmt.Sprint(i), Entry{At: 1}, 100, 1<<20)
 	}
 	for _, prepare := range []func(){r.checkpoint, r.restart} {
 		for prepare(); r.warm(); {
@@ -140,7 +140,7 @@ func TestNewIDsSeldomReadTheStoreOnceFiltersAreWarm(t *testing.T) {
 
 func TestAFailedReadIsNeverTakenForANewID(t *testing.T) {
 	r := newRig(t)
-	r.add("a", Sighting{At: 1}, 100, 1<<20)
+	r.add("a", Entry{At: 1}, 100, 1<<20)
 	r.restart()
 	r.broken = errors.New("broken")
 	if _, err := r.Warm(r.kv); !errors.Is(err, r.broken) {

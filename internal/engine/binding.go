@@ -1,11 +1,15 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
 	"github.com/millrace/millrace/internal/errs"
+	"github.com/millrace/millrace/internal/keys"
+	"github.com/millrace/millrace/internal/op"
 	"github.com/millrace/millrace/internal/routing"
+	"github.com/millrace/millrace/internal/spec"
 )
 
 // Bound is a binding and where it leads.
@@ -17,53 +21,60 @@ type Bound struct {
 // Rebind changes the bindings from an exchange to one destination, at once. It
 // removes those in remove, or with replace all, and then adds those in add.
 func (n *Entity) Rebind(to *Entity, add, remove []routing.Binding, replace bool) error {
-	if n.id == defaultExchange {
+	if n.ID() == DefaultExchange {
 		return fmt.Errorf("%w: the default exchange routes by queue name, and takes no bindings", errs.ErrInvalid)
 	}
 	wanted := make(map[string]bool, len(add))
 	for _, b := range add {
-		if problem := patternProblem(b.Key, b.Headers); problem != "" {
+		if problem := spec.PatternProblem(b.Key, b.Headers); problem != "" {
 			return fmt.Errorf("%w: binding to %v: %s", errs.ErrInvalid, to, problem)
 		}
 		wanted[b.Identity()] = true
 	}
-	e := n.e
-	e.mu.Lock()
-	for _, end := range []*Entity{n, to} {
-		if err := end.writable(); err != nil {
-			return e.leave(err)
+	e := n.engine
+	return e.changeCatalog(func() error {
+		if err := cmp.Or(n.Usable(), to.Usable()); err != nil {
+			return err
 		}
-	}
-	if replace {
-		remove = e.router.Between(n.id, to.id)
-	}
-	for _, b := range remove {
-		if !wanted[b.Identity()] && e.router.Has(n.id, to.id, b) {
-			e.bind(n.id, to.id, b, false)
+		if replace {
+			remove = e.router.Between(n.ID(), to.ID())
 		}
-	}
-	for _, b := range add {
-		if !e.router.Has(n.id, to.id, b) {
-			e.bind(n.id, to.id, b, true)
+		for _, b := range remove {
+			if !wanted[b.Identity()] && e.router.Has(n.ID(), to.ID(), b) {
+				e.bind(n.ID(), to.ID(), b, false)
+			}
 		}
-	}
-	e.reroute()
-	return e.leaveDeclared(nil)
+		for _, b := range add {
+			if !e.router.Has(n.ID(), to.ID(), b) {
+				e.bind(n.ID(), to.ID(), b, true)
+			}
+		}
+		e.queues.WakePublishers()
+		return nil
+	})
 }
 
-// reroute has the publishers that wait for room route their messages again.
-func (e *Engine) reroute() {
-	for q := range e.fullQueues {
-		q.publishers.wakeAll()
+// bind journals that a binding is added or removed.
+func (e *Engine) bind(from, to uint64, b routing.Binding, bound bool) {
+	entry, kv, identity := e.core.Entry(), e.core.DerivedKeys(), b.Identity()
+	key := keys.New(keys.Binding).Uint(from).Uint(to).Tail(identity)
+	if bound {
+		entry.Add(op.Bind, int64(from), int64(to), 1)
+		e.router.Bind(from, to, b)
+		kv.Set(key, nil)
+	} else {
+		entry.Add(op.Bind, int64(from), int64(to), 0)
+		e.router.Unbind(from, to, b)
+		kv.Delete(key)
 	}
-	clear(e.fullQueues)
+	entry.Text(identity)
 }
 
 // Bindings lists an exchange's bindings.
 func (n *Entity) Bindings() (list []Bound, err error) {
-	err = n.view(func() error {
-		for _, b := range n.e.router.From(n.id) {
-			list = append(list, Bound{n.e.entities[b.To], b.Binding})
+	err = n.View(func() error {
+		for _, b := range n.engine.router.From(n.ID()) {
+			list = append(list, Bound{n.engine.entities[b.To], b.Binding})
 		}
 		return nil
 	})
@@ -73,12 +84,12 @@ func (n *Entity) Bindings() (list []Bound, err error) {
 // route appends to found the topics and queues that a message sent to n reaches.
 // It uses ids as scratch.
 func (n *Entity) route(found []*Entity, ids *[]uint64, key string, headers map[string]string) []*Entity {
-	e := n.e
-	*ids = e.router.Route((*ids)[:0], n.id, key, headers)
+	e := n.engine
+	*ids = e.router.Route((*ids)[:0], n.ID(), key, headers)
 	for _, id := range *ids {
-		if id != defaultExchange {
+		if id != DefaultExchange {
 			found = append(found, e.entities[id])
-		} else if q := e.named[KindQueue][key]; q != nil && !slices.Contains(*ids, q.id) {
+		} else if q := e.named[spec.Queue][key]; q != nil && !slices.Contains(*ids, q.ID()) {
 			found = append(found, q)
 		}
 	}
@@ -88,29 +99,29 @@ func (n *Entity) route(found []*Entity, ids *[]uint64, key string, headers map[s
 var exchangeKinds = [...]string{routing.Direct: "direct", routing.Fanout: "fanout", routing.Topic: "topic", routing.Headers: "headers"}
 
 func (n *Entity) unroutable(key string) error {
-	if n.id == defaultExchange {
+	if n.ID() == DefaultExchange {
 		return fmt.Errorf("%w: no queue is named %q, the message's RoutingKey", errs.ErrUnroutable, key)
 	}
 	return fmt.Errorf("%w: no binding of the %s %v leads anywhere for a message with RoutingKey %q; bind a destination, or set Alternate or DropUnroutable",
-		errs.ErrUnroutable, exchangeKinds[n.spec.Routing], n, key)
+		errs.ErrUnroutable, exchangeKinds[n.Spec().Routing], n, key)
 }
 
 // reachable returns the topics and queues that any message sent to n might reach.
 func (n *Entity) reachable() (found []*Entity) {
-	e, seen := n.e, map[uint64]bool{0: true}
-	for next := []uint64{n.id}; len(next) > 0; next = next[1:] {
+	e, seen := n.engine, map[uint64]bool{0: true}
+	for next := []uint64{n.ID()}; len(next) > 0; next = next[1:] {
 		if seen[next[0]] {
 			continue
 		}
 		seen[next[0]] = true
 		switch at := e.entities[next[0]]; {
-		case at.id == defaultExchange:
-			for _, q := range e.named[KindQueue] {
-				next = append(next, q.id)
+		case at.ID() == DefaultExchange:
+			for _, q := range e.named[spec.Queue] {
+				next = append(next, q.ID())
 			}
-		case at.kind == KindExchange:
-			next = append(next, at.spec.Fallback)
-			for _, b := range e.router.From(at.id) {
+		case at.Kind() == spec.Exchange:
+			next = append(next, at.Spec().Fallback)
+			for _, b := range e.router.From(at.ID()) {
 				next = append(next, b.To)
 			}
 		default:

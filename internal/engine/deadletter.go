@@ -1,159 +1,87 @@
 package engine
 
 import (
-	"cmp"
 	"slices"
-	"time"
 
+	"github.com/millrace/millrace/internal/core"
+	"github.com/millrace/millrace/internal/deadletter"
 	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/segment"
 )
 
-// Why a message died.
-const (
-	rejected  = "rejected"
-	exhausted = "exhausted"
-	expired   = "expired"
-	overflow  = "overflow"
-)
-
-// GroupMark begins the Queue of a stored Death that happened in a group. No name
-// can begin with it, since names are UTF-8.
-const GroupMark = "\xff"
-
-// maxRounds is how often a message may go round a cycle of rejections in which
-// nothing makes it wait.
-const maxRounds = 100
-
-// fate returns how a death is counted.
-func (n *Entity) fate(reason string) Counter {
-	switch {
-	case n.spec.Fallback != 0:
-	case reason == expired:
-		return Expired
-	case reason == overflow:
-		return Overflowed
-	}
-	return DeadLettered
-}
-
-// kill removes a message, and dead-letters it unless it is to be dropped.
-func (q *Queue) kill(s spot, reason, cause string) {
-	if q.fate(reason) == DeadLettered {
-		q.setAside(s.record)
-	}
-	s.remove(q.fate(reason))
-	q.deadLetter(s.record, reason, cause)
-}
-
-// deadLetter sends on a record that has left a queue or a group. Whatever its
-// dead-letter destination cannot take goes to the safety net.
-func (n *Entity) deadLetter(r segment.Record, reason, cause string) {
-	if n.fate(reason) != DeadLettered {
+// SendDeadLetter implements deadletter.Sender. Whatever the entity's own dead-letter
+// destination cannot take goes to its dead queue, whatever the limits of that.
+func (p participant) SendDeadLetter(from *core.Entity, r segment.Record, reason deadletter.Reason, cause string) {
+	if deadletter.Outcome(from, reason) != spec.DeadLettered {
 		return
 	}
-	var m segment.Message
-	var h segment.History
-	if err := r.View(&m, &h); err != nil {
-		n.e.fail(err)
+	letter, err := deadletter.Read(r)
+	if err != nil {
+		p.core.Fail(err)
 		return
 	}
-	now := n.e.clock.Wall()
-	h.Deaths = n.addDeath(h.Deaths, segment.Death{Reason: reason, Cause: cause, Time: time.Unix(0, now), RoutingKey: m.RoutingKey})
-	m.RoutingKey = cmp.Or(n.spec.DeadLetterKey, m.RoutingKey)
-	r = reborn(&m, h.Deaths, now)
+	now := p.core.Clock().Wall()
+	letter.AddDeath(from, reason, cause, now)
+	r = letter.Record(now)
 
 	var targets []*Entity
-	if to := n.e.entities[n.spec.Fallback]; to != nil {
-		targets = to.route(nil, new([]uint64), m.RoutingKey, m.Headers)
+	if to := p.entities[from.Spec().Fallback]; to != nil {
+		targets = to.route(nil, new([]uint64), letter.RoutingKey, letter.Headers)
 	}
 	routed := len(targets)
-	targets = slices.DeleteFunc(targets, func(to *Entity) bool { return to.closesCycle(h.Deaths) || to.refusal(r) != nil })
+	targets = slices.DeleteFunc(targets, func(to *Entity) bool { return to.closesCycle(&letter) || to.destination.Refusal(r) != nil })
 	if len(targets) < max(routed, 1) {
-		if net := n.deadQueue(); !slices.Contains(targets, net) {
-			net.arrive(r) // whatever its limits
+		if dead := p.deadQueue(from); !slices.Contains(targets, dead) {
+			dead.destination.Arrive(r, false)
 		}
 	}
 	for _, to := range targets {
-		to.arrive(r)
-		to.grew(now)
+		to.destination.Arrive(r, false)
+		to.destination.Rules.Grew(now)
 	}
 }
 
-// reborn encodes a message as it starts afresh in another place.
-func reborn(m *segment.Message, deaths []segment.Death, now int64) segment.Record {
-	m.TTL, m.DeliverAt = 0, time.Time{}
-	return segment.AppendRecord(make([]byte, 0, len(m.Body)+256), m, now, &segment.History{Deaths: deaths})
-}
-
-// addDeath puts a death first, merged with any earlier one of the same place and reason.
-func (n *Entity) addDeath(deaths []segment.Death, d segment.Death) []segment.Death {
-	d.Queue, d.Count = n.name, 1
-	if n.group != nil {
-		d.Queue = GroupMark + n.name
+// closesCycle reports whether arriving at a topic or a queue would send a letter round for ever.
+func (n *Entity) closesCycle(letter *deadletter.Letter) bool {
+	t := n.Topic()
+	if t == nil {
+		return letter.ClosesCycle(&n.Entity)
 	}
-	if i := slices.IndexFunc(deaths, func(o segment.Death) bool { return o.Queue == d.Queue && o.Reason == d.Reason }); i >= 0 {
-		d.Count += deaths[i].Count
-		deaths = slices.Delete(deaths, i, i+1)
-	}
-	return slices.Insert(deaths, 0, d)
-}
-
-// closesCycle reports whether arriving at n would send a message round for ever.
-// As in RabbitMQ, a rejection on the way makes the cycle a deliberate one.
-func (n *Entity) closesCycle(deaths []segment.Death) bool {
-	if n.topic != nil {
-		return slices.ContainsFunc(n.topic.readers, func(sub *subscription) bool { return sub.reader.closesCycle(deaths) })
-	}
-	name, deliberate, waits := n.name, false, false
-	if n.group != nil {
-		name = GroupMark + name
-	}
-	for _, d := range deaths {
-		deliberate, waits = deliberate || d.Reason == rejected, waits || d.Reason == expired
-		if d.Queue == name {
-			return !deliberate || !waits && d.Count >= maxRounds
+	for reader := range t.Readers {
+		if letter.ClosesCycle(reader) {
+			return true
 		}
 	}
 	return false
 }
 
-// refusal returns why a topic or queue cannot take a record without waiting.
-func (n *Entity) refusal(r segment.Record) error {
-	if n.spec.Compact && r.Envelope().Key == "" {
-		return errKeyless(n)
-	}
-	body := int64(len(r.Body()))
-	_, err := n.admit(&load{to: n, ready: amount{1, body}, largest: body, records: int64(len(r))})
-	return err
-}
-
-// arrive places a record that has come from another queue or a group.
-func (n *Entity) arrive(r segment.Record) {
-	n.deposit(r, false)
-	n.count(Published, 1)
-}
-
-// deadQueue returns "<name>.dead", and declares it if need be.
-func (n *Entity) deadQueue() *Entity {
-	e, name := n.e, n.name+".dead"
-	if q := e.named[KindQueue][name]; q != nil {
+// deadQueue returns the dead queue of a queue or a group, and declares it if need be.
+func (e *Engine) deadQueue(n *core.Entity) *Entity {
+	name := deadletter.QueueName(n)
+	if q := e.named[spec.Queue][name]; q != nil {
 		return q
 	}
-	spec := Spec{Retry: retry.Policy{MaxAttempts: -1}, Durability: n.spec.Durability, Codec: n.spec.Codec}
-	return e.declare(e.nextID, declaration{KindQueue, name, spec})
+	s := spec.Spec{Retry: retry.Policy{MaxAttempts: -1}, Durability: n.Spec().Durability, Codec: n.Spec().Codec}
+	return e.Install(e.core.NextID(), spec.Declaration{Kind: spec.Queue, Name: name, Spec: s})
 }
 
-// Dead returns the safety net of a queue or a group.
+// Dead returns the dead queue of a queue or a group, and declares it if need be.
 func (n *Entity) Dead() (dead *Entity, err error) {
-	e := n.e
-	e.mu.Lock()
-	dead, err = e.named[KindQueue][n.name+".dead"], n.usable()
+	e := n.engine
+	err = n.View(func() error {
+		dead = e.named[spec.Queue][deadletter.QueueName(&n.Entity)]
+		return nil
+	})
 	if dead != nil || err != nil {
-		return dead, e.leave(err)
+		return dead, err
 	}
-	if err = n.writable(); err == nil {
-		dead = n.deadQueue()
-	}
-	return dead, e.leaveDeclared(err)
+	err = e.changeCatalog(func() error {
+		if err := n.Usable(); err != nil {
+			return err
+		}
+		dead = e.deadQueue(&n.Entity)
+		return nil
+	})
+	return dead, err
 }

@@ -8,96 +8,110 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/internal/errs"
+	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/topic"
 	"github.com/millrace/millrace/internal/wire"
 )
 
-// Declare creates an entity or replaces its configuration, durably.
-func (e *Engine) Declare(kind Kind, name string, spec Spec) (n *Entity, err error) {
-	if err := checkName(kind, name); err != nil {
-		return nil, cmp.Or(e.Err(), err)
+// changeCatalog runs fn under the lock. The change is as durable as the broker's
+// publishes; whatever depends on it comes later in the journal.
+func (e *Engine) changeCatalog(fn func() error) error {
+	return e.core.Change(context.Background(), e.core.Options().Durability, fn)
+}
+
+// Declare creates an entity or replaces its configuration.
+func (e *Engine) Declare(kind spec.Kind, name string, s spec.Spec) (n *Entity, err error) {
+	if err := spec.CheckName(kind, name); err != nil {
+		return nil, cmp.Or(e.core.Err(), err)
 	}
-	if problem := spec.problem(); problem != "" {
+	if problem := s.Problem(); problem != "" {
 		return nil, fmt.Errorf("%w: %v %q: %s", errs.ErrInvalid, kind, name, problem)
 	}
-	spec = spec.clone()
-	spec.Topics = slices.Compact(slices.Sorted(slices.Values(spec.Topics)))
-	e.mu.Lock()
-	if err = e.writable(); err == nil {
-		n, err = e.redeclare(declaration{kind, name, spec})
-	}
-	if err := e.leaveDeclared(err); err != nil {
+	s = s.Clone()
+	s.Topics = slices.Compact(slices.Sorted(slices.Values(s.Topics)))
+	if err := e.changeCatalog(func() (err error) {
+		n, err = e.declare(spec.Declaration{Kind: kind, Name: name, Spec: s})
+		return err
+	}); err != nil {
 		return nil, err
 	}
 	return n, nil
 }
 
-func (e *Engine) redeclare(d declaration) (*Entity, error) {
-	n, id, old := e.named[d.kind][d.name], e.nextID, Spec{}
+func (e *Engine) declare(d spec.Declaration) (*Entity, error) {
+	n, id, old := e.named[d.Kind][d.Name], e.core.NextID(), spec.Declaration{}
 	if n != nil {
-		id, old = n.id, n.spec
+		id, old = n.ID(), n.Declaration()
 	}
-	if d.kind == KindTopic {
-		d.spec.Partitions = cmp.Or(d.spec.Partitions, old.Partitions, 1)
+	if d.Kind == spec.Topic {
+		d.Spec.Partitions = cmp.Or(d.Spec.Partitions, old.Spec.Partitions, 1)
 	}
-	if d.spec.IndexKeys {
-		d.spec.indexSpace = cmp.Or(old.indexSpace, e.nextID+1)
+	if d.Spec.IndexKeys {
+		d.Spec.IndexSpace = cmp.Or(old.Spec.IndexSpace, e.core.NextID()+1)
 	}
 	if n != nil {
-		if bytes.Equal(wire.Encode(d.layout), wire.Encode((&declaration{d.kind, d.name, old}).layout)) {
+		if bytes.Equal(wire.Encode(d.Layout), wire.Encode(old.Layout)) {
 			return n, nil
 		}
-		if n.queue != nil {
-			n.queue.closeOffer()
-		}
-		if conflict := n.conflict(&d.spec); conflict != "" {
+		n.closeWindow()
+		if conflict := n.conflict(&d.Spec); conflict != "" {
 			return nil, fmt.Errorf("%w: %v %s", errs.ErrConflict, n, conflict)
 		}
 	}
-	if d.spec.Fallback != 0 && e.entities[d.spec.Fallback] == nil {
-		return nil, fmt.Errorf("%w: the dead-letter or alternate destination of %v %q has been deleted", errs.ErrNotFound, d.kind, d.name)
+	if d.Spec.Fallback != 0 && e.entities[d.Spec.Fallback] == nil {
+		return nil, fmt.Errorf("%w: the dead-letter or alternate destination of %v %q has been deleted", errs.ErrNotFound, d.Kind, d.Name)
 	}
-	starts, err := e.firstMeetings(n, d)
+	starts, err := e.locateStarts(n, d)
 	if err != nil {
-		return nil, fmt.Errorf("%v %q: %w", d.kind, d.name, err)
+		return nil, fmt.Errorf("%v %q: %w", d.Kind, d.Name, err)
 	}
-	n = e.declare(id, d)
-	for _, sub := range n.subs {
-		for i, offset := range starts[sub.topic] {
-			sub.slots[i].seek(offset)
-		}
+	n = e.Install(id, d)
+	for t, offsets := range starts {
+		n.subscriber.Find(t).Begin(offsets)
 	}
-	n.redeclared(&old)
+	e.reviewTopics(old.Spec.Topics)
+	n.owner.Redeclared(&old.Spec)
+	n.owner.WakeAll()
+	e.queues.WakePublishers()
 	return n, nil
 }
 
-// conflict says why n cannot take on spec.
-func (n *Entity) conflict(spec *Spec) string {
-	old := &n.spec
+// closeWindow brings a queue's counts up to date, for a change that depends on them.
+func (n *Entity) closeWindow() {
+	if q := n.Queue(); q != nil {
+		q.CloseWindow()
+	}
+}
+
+// conflict says why n cannot take on s, or returns "".
+func (n *Entity) conflict(s *spec.Spec) string {
+	old := n.Spec()
 	switch {
-	case spec.Partitions != old.Partitions:
-		return fmt.Sprintf("has Partitions %d, not %d; leave Partitions zero, or call AddPartitions", old.Partitions, spec.Partitions)
-	case spec.Compact != old.Compact:
+	case s.Partitions != old.Partitions:
+		return fmt.Sprintf("has Partitions %d, not %d; leave Partitions zero, or call AddPartitions", old.Partitions, s.Partitions)
+	case s.Compact != old.Compact:
 		return fmt.Sprintf("was declared with Compact %v, which cannot change", old.Compact)
-	case spec.Routing != old.Routing:
-		return fmt.Sprintf("is of kind %s, not %s; delete it first", exchangeKinds[old.Routing], exchangeKinds[spec.Routing])
-	case n.queue != nil && !slices.Equal(spec.Topics, old.Topics):
+	case s.Routing != old.Routing:
+		return fmt.Sprintf("is of kind %s, not %s; delete it first", exchangeKinds[old.Routing], exchangeKinds[s.Routing])
+	case n.Kind() == spec.Queue && !slices.Equal(s.Topics, old.Topics):
 		return "has another Source, which cannot change; delete it first"
-	case spec.OrderByKey != old.OrderByKey && n.counts[Length] > 0:
+	case s.OrderByKey != old.OrderByKey && n.Count(spec.Length) > 0:
 		return "holds messages, so OrderByKey cannot change; drain it first"
 	}
 	return ""
 }
 
-// firstMeetings finds where a reader starts in the topics that are new to it.
-func (e *Engine) firstMeetings(reader *Entity, d declaration) (map[*Topic][]int64, error) {
-	if d.kind == KindGroup && len(d.spec.Topics) == 0 {
+// locateStarts finds where a reader, which is nil if it is new, starts in the topics that
+// it has never read.
+func (e *Engine) locateStarts(reader *Entity, d spec.Declaration) (map[*topic.Topic][]int64, error) {
+	if d.Kind == spec.Group && len(d.Spec.Topics) == 0 {
 		return nil, fmt.Errorf("%w: GroupConfig.Topics is empty", errs.ErrInvalid)
 	}
-	starts := map[*Topic][]int64{}
-	for _, name := range d.spec.Topics {
-		n, err := e.lookup(KindTopic, name)
-		if err == nil && (reader == nil || reader.subscription(n.topic) == nil) {
-			starts[n.topic], err = n.topic.locateAll(d.spec.From, func(p *partition) int64 { return p.Start })
+	starts := map[*topic.Topic][]int64{}
+	for _, name := range d.Spec.Topics {
+		n, err := e.lookup(spec.Topic, name)
+		if err == nil && (reader == nil || reader.subscriber.Find(n.Topic()) == nil) {
+			starts[n.Topic()], err = n.Topic().Locate(d.Spec.From)
 		}
 		if err != nil {
 			return nil, err
@@ -106,49 +120,27 @@ func (e *Engine) firstMeetings(reader *Entity, d declaration) (map[*Topic][]int6
 	return starts, nil
 }
 
-// redeclared applies a new spec to what is already there.
-func (n *Entity) redeclared(old *Spec) {
-	if n.spec.DedupWindow != old.DedupWindow {
-		n.e.arm(&n.forgetting, 0)
-	}
-	n.reviewTopics(old.Topics)
-	switch {
-	case n.topic != nil:
-		n.topic.review()
-	case n.queue != nil:
-		n.queue.starvedAt = never
-		n.queue.reviewLimit()
-		if ttl := n.spec.TTL; ttl != 0 && (old.TTL == 0 || ttl < old.TTL) {
-			n.queue.sweepAll()
-		}
-	case n.group != nil:
-		n.group.rebalance()
-	}
-	n.wakeAll()
-	n.e.reroute()
-}
-
-// reviewTopics lets retention go on in topics that n may have held back.
-func (n *Entity) reviewTopics(names []string) {
-	for _, name := range names {
-		n.e.named[KindTopic][name].topic.review()
+// reviewTopics lets retention go on in topics that a reader may have held back.
+func (e *Engine) reviewTopics(names []string) {
+	for _, t := range e.topics(names) {
+		t.Review()
 	}
 }
 
 // AddPartitions grows a topic.
-func (t *Topic) AddPartitions(ctx context.Context, more int) error {
-	return t.change(ctx, func() error {
-		if more < 1 || more > maxPartitions-len(t.parts) {
+func (n *Entity) AddPartitions(ctx context.Context, more int) error {
+	return n.Change(ctx, func() error {
+		d := n.Declaration()
+		if more < 1 || more > spec.MaxPartitions-d.Spec.Partitions {
 			return fmt.Errorf("%w: %v has %d partitions and cannot add %d; the limit is %d",
-				errs.ErrInvalid, t, len(t.parts), more, maxPartitions)
+				errs.ErrInvalid, n, d.Spec.Partitions, more, spec.MaxPartitions)
 		}
-		spec := t.spec
-		spec.Partitions += more
-		t.e.declare(t.id, declaration{t.kind, t.name, spec})
-		t.count(grown, 1)
-		for _, sub := range t.readers {
-			if g := sub.reader.group; g != nil {
-				g.rebalance()
+		d.Spec.Partitions += more
+		n.engine.Install(n.ID(), d)
+		n.Add(spec.Repartitionings, 1)
+		for reader := range n.Topic().Readers {
+			if g := n.engine.entities[reader.ID()].Group(); g != nil {
+				g.Rebalance()
 			}
 		}
 		return nil
@@ -158,40 +150,24 @@ func (t *Topic) AddPartitions(ctx context.Context, more int) error {
 // Delete removes an entity and all that it holds. Without force it refuses a
 // queue that holds messages.
 func (n *Entity) Delete(force bool) error {
-	n.e.mu.Lock()
-	return n.e.leaveDeclared(n.removeIfFree(force))
-}
-
-func (n *Entity) removeIfFree(force bool) error {
-	if err := n.writable(); err != nil {
-		return err
-	}
-	n.catchUp()
-	switch other := n.dependant(); {
-	case n.id == defaultExchange:
-		return fmt.Errorf("%w: the default exchange cannot be deleted", errs.ErrInvalid)
-	case other != nil:
-		return fmt.Errorf("%w: %v depends on %v; delete or redeclare that first", errs.ErrConflict, other, n)
-	case n.group != nil && len(n.group.members) > 0:
-		return fmt.Errorf("%w: %v has %d members; close them first", errs.ErrConflict, n, len(n.group.members))
-	case n.counts[Length] > 0 && !force:
-		return fmt.Errorf("%w: %v holds %d messages; drain it first, or call ForceDelete", errs.ErrConflict, n, n.counts[Length])
-	}
-	topics := n.spec.Topics
-	n.remove()
-	n.reviewTopics(topics)
-	return nil
-}
-
-// dependant returns an entity that needs n, or nil.
-func (n *Entity) dependant() *Entity {
-	if n.topic != nil && len(n.topic.readers) > 0 {
-		return n.topic.readers[0].reader
-	}
-	for _, other := range n.e.entities {
-		if other.spec.Fallback == n.id && other != n {
-			return other
+	return n.engine.changeCatalog(func() error {
+		n.CatchUp()
+		if err := n.Usable(); err != nil {
+			return err
 		}
-	}
-	return nil
+		n.closeWindow()
+		switch other, g := n.dependant(), n.Group(); {
+		case n.ID() == DefaultExchange:
+			return fmt.Errorf("%w: the default exchange cannot be deleted", errs.ErrInvalid)
+		case other != nil:
+			return fmt.Errorf("%w: %v depends on %v; delete or redeclare that first", errs.ErrConflict, other, n)
+		case g != nil && g.Members() > 0:
+			return fmt.Errorf("%w: %v has %d members; close them first", errs.ErrConflict, n, g.Members())
+		case n.Count(spec.Length) > 0 && !force:
+			return fmt.Errorf("%w: %v holds %d messages; drain it first, or call ForceDelete", errs.ErrConflict, n, n.Count(spec.Length))
+		}
+		n.remove()
+		n.engine.reviewTopics(n.Spec().Topics)
+		return nil
+	})
 }

@@ -1,188 +1,144 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 
-	"github.com/millrace/millrace/internal/dedup"
+	"github.com/millrace/millrace/internal/core"
+	"github.com/millrace/millrace/internal/destination"
 	"github.com/millrace/millrace/internal/errs"
-	"github.com/millrace/millrace/internal/routing"
+	"github.com/millrace/millrace/internal/group"
+	"github.com/millrace/millrace/internal/queue"
+	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/table"
+	"github.com/millrace/millrace/internal/topic"
 )
 
-// Entity is anything that is declared. An exchange or a table is nothing more;
-// the other kinds have a part of their own.
+// Entity is anything in the catalog.
 type Entity struct {
-	e    *Engine
-	id   uint64 // never used again
-	kind Kind
-	name string
+	core.Entity
+	engine *Engine
+	owner  owner
 
-	topic *Topic
-	queue *Queue
-	group *Group
+	destination *destination.Destination // of a topic or a queue
+	subscriber  *topic.Subscriber        // of a group or a queue
 
-	spec           Spec
-	synced         bool   // a publish to it waits for a flush
-	plain          bool   // it takes anything (direct.go)
-	space          uint64 // where its keys are in the store
-	counts         Counts
-	dirty, deleted bool
-
-	// awaited is the journal position that a reader waits for: that of the last
-	// move into a destination, or of the last write to a table.
-	awaited int64
-
-	// For a destination.
-	timers     timers
-	dedup      dedup.Window
-	forgetting alarm
-	load       int // its index in the loads of the batch being planned
-
-	// For a reader of topics: a group, or a queue with a source.
-	subs   []*subscription
-	filter *routing.Filter
+	takesWhole bool // it may be given a batch without a plan for each message
+	total      int  // its index in the totals of the batch being planned
 }
 
-// Engine returns the engine that n belongs to.
-func (n *Entity) Engine() *Engine { return n.e }
+// owner is what is particular to an entity's kind.
+type owner interface {
+	core.Owner
 
-// ID identifies n within its engine.
-func (n *Entity) ID() uint64 { return n.id }
+	// Redeclared applies a spec that the application has just declared to what is there.
+	// Unlike Configure it may journal, so recovery does not call it.
+	Redeclared(old *spec.Spec)
 
-// Kind is what n is.
-func (n *Entity) Kind() Kind { return n.kind }
+	// Stats fills in what is particular to the kind.
+	Stats(s *spec.Stats, detail bool)
 
-// Name is what n was declared as.
-func (n *Entity) Name() string { return n.name }
+	// WakeAll makes every call that waits on the entity look again.
+	WakeAll()
 
-// Topic returns the part that only a topic has.
-func (n *Entity) Topic() *Topic { return n.topic }
-
-// Queue returns the part that only a queue has.
-func (n *Entity) Queue() *Queue { return n.queue }
-
-// Group returns the part that only a group has.
-func (n *Entity) Group() *Group { return n.group }
-
-func (n *Entity) String() string { return fmt.Sprintf("%v %q", n.kind, n.name) }
-
-// Spec returns n's configuration, and the entity that is its Fallback.
-func (n *Entity) Spec() (spec Spec, fallback *Entity, err error) {
-	err = n.view(func() error {
-		spec, fallback = n.spec.clone(), n.e.entities[n.spec.Fallback]
-		return nil
-	})
-	return spec, fallback, err
+	// Destroy lets go of an entity that has been removed.
+	Destroy()
 }
 
-// usable returns why n can no longer be read, if so.
-func (n *Entity) usable() error {
-	if n.e.err == nil && n.deleted {
-		return fmt.Errorf("%w: %v has been deleted", errs.ErrNotFound, n)
-	}
-	return n.e.err
-}
+// plain owns an exchange or a table, which have no state but keys and counters.
+type plain struct{ core.NoLogs }
 
-// writable returns why n cannot be changed, if so.
-func (n *Entity) writable() error {
-	if n.e.opts.ReadOnly {
-		return n.e.writable()
-	}
-	return n.usable()
-}
+func (plain) Redeclared(*spec.Spec)   {}
+func (plain) Stats(*spec.Stats, bool) {}
+func (plain) WakeAll()                {}
+func (plain) Destroy()                {}
 
-// consumable returns why n hands out no messages, if so.
-func (n *Entity) consumable() error {
-	err := n.writable()
-	if err == nil && n.e.consumers.draining {
-		return errDraining
-	}
-	return err
-}
-
-// view is Engine.view for an entity that must still exist.
-func (n *Entity) view(fn func() error) error {
-	return n.e.view(func() error {
-		if err := n.usable(); err != nil {
-			return err
-		}
-		return fn()
-	})
-}
-
-// change is Engine.change for an entity that must still exist.
-func (n *Entity) change(ctx context.Context, fn func() error) error {
-	return n.e.change(ctx, func() error {
-		if err := n.usable(); err != nil {
-			return err
-		}
-		return fn()
-	})
-}
-
-// breathe is Engine.breathe for work on an entity that may be deleted meanwhile.
-func (n *Entity) breathe(ctx context.Context) error {
-	if err := n.e.breathe(ctx); err != nil {
-		return err
-	}
-	return n.usable()
-}
-
-// streams yields a topic's partitions or a queue's lanes.
-func (n *Entity) streams(yield func(*stream) bool) {
-	switch {
-	case n.topic != nil:
-		for _, p := range n.topic.parts {
-			if !yield(&p.stream) {
-				return
-			}
-		}
-	case n.queue != nil:
-		for _, l := range n.queue.lanes {
-			if !yield(&l.stream) {
-				return
-			}
-		}
-	}
-}
-
-// configure makes spec n's own.
-func (n *Entity) configure(spec Spec) {
-	e := n.e
-	if spec.indexSpace != n.spec.indexSpace {
-		e.dropSpace(n.spec.indexSpace)
-		e.issue(spec.indexSpace)
-	}
-	reindexed := spec.indexSpace != n.spec.indexSpace
-	n.spec, n.filter = spec, routing.NewFilter(spec.Filter.Pattern, spec.Filter.Headers)
-	n.synced = cmp.Or(spec.Durability, e.opts.Durability) == Synced && !e.opts.InMemory
-	n.plain = n.takesAnything()
-	switch n.kind {
-	case KindTopic:
-		n.topic.configure(reindexed)
-	case KindExchange:
-		e.router.Declare(n.id, spec.Routing, spec.Fallback)
-	case KindQueue, KindGroup:
-		n.subscribe()
+func (e *Engine) newEntity(id uint64, kind spec.Kind, name string) *Entity {
+	n := &Entity{engine: e, owner: plain{}}
+	n.Init(e.core, id, kind, name)
+	switch kind {
+	case spec.Topic:
+		t := topic.New(&n.Entity, e.cleaner)
+		n.owner, n.destination = t, &t.Destination
+	case spec.Queue:
+		q := queue.New(&n.Entity, e.queues)
+		n.owner, n.destination, n.subscriber = q, &q.Destination, q.Subscriber()
+	case spec.Group:
+		g := group.New(&n.Entity, participant{e})
+		n.owner, n.subscriber = g, &g.Subscriber
 	default:
 	}
-	for s := range n.streams {
-		s.Shape = n.shape()
-	}
+	n.SetOwner(n.owner)
+	return n
 }
 
-// wakeAll makes every call that waits on n look again.
-func (n *Entity) wakeAll() {
-	switch {
-	case n.topic != nil:
-		n.topic.followers.wakeAll()
-	case n.queue != nil:
-		n.queue.receivers.wakeAll()
-		n.queue.publishers.wakeAll()
-	case n.group != nil:
-		for _, m := range n.group.members {
-			m.polling.wakeAll()
+// Engine returns the engine that n belongs to. It takes no lock, nor do the next six.
+func (n *Entity) Engine() *Engine { return n.engine }
+
+// Topic returns n as a topic, or nil.
+func (n *Entity) Topic() *topic.Topic {
+	t, _ := n.owner.(*topic.Topic)
+	return t
+}
+
+// Queue returns n as a queue, or nil.
+func (n *Entity) Queue() *queue.Queue {
+	q, _ := n.owner.(*queue.Queue)
+	return q
+}
+
+// Group returns n as a group, or nil.
+func (n *Entity) Group() *group.Group {
+	g, _ := n.owner.(*group.Group)
+	return g
+}
+
+// Table returns n, which is a table, as one.
+func (n *Entity) Table() table.Table { return table.Table{Entity: &n.Entity} }
+
+// Destination returns what a topic and a queue have in common, or nil.
+func (n *Entity) Destination() *destination.Destination { return n.destination }
+
+// Subscriber returns what a group and a queue have in common, or nil.
+func (n *Entity) Subscriber() *topic.Subscriber { return n.subscriber }
+
+// Config returns a copy of n's spec, and the entity that is its Fallback.
+func (n *Entity) Config() (s spec.Spec, fallback *Entity, err error) {
+	err = n.View(func() error {
+		s, fallback = n.Spec().Clone(), n.engine.entities[n.Spec().Fallback]
+		return nil
+	})
+	return s, fallback, err
+}
+
+// Stats returns how n stands now, and changes nothing. Detail may read a block for each
+// of its logs.
+func (n *Entity) Stats(detail bool) (s spec.Stats, err error) {
+	err = n.View(func() error {
+		n.CatchUp()
+		err := n.Usable()
+		if n.Kind() == spec.Topic { // whose offsets are those that readers see
+			err = n.AwaitVisible(context.Background())
 		}
-	}
+		if err == nil {
+			s.Counts = n.Counts()
+			n.owner.Stats(&s, detail)
+		}
+		return err
+	})
+	return s, err
+}
+
+// Cancel removes the scheduled messages with an ID from every topic and queue that n leads to.
+func (n *Entity) Cancel(ctx context.Context, id string) error {
+	return n.Change(ctx, func() error {
+		found := false
+		for _, to := range n.reachable() {
+			found = to.destination.Cancel(id) || found
+		}
+		if !found && n.Core().Failure() == nil {
+			return fmt.Errorf("%w: %v has no scheduled message with the ID %.300q; it may be due already", errs.ErrNotFound, n, id)
+		}
+		return nil
+	})
 }

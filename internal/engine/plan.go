@@ -4,81 +4,74 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/millrace/millrace/internal/core"
+	"github.com/millrace/millrace/internal/destination"
 	"github.com/millrace/millrace/internal/errs"
+	"github.com/millrace/millrace/internal/queue"
+	"github.com/millrace/millrace/internal/spec"
 )
 
-// Position is where a record is in its topic.
-type Position struct {
-	Partition int
-	Offset    int64
-}
-
-// nowhere is the position of a message that has none yet.
-var nowhere = Position{-1, -1}
-
-// copied is a message's arrival at one topic or queue.
-type copied struct {
+// placement is a message's arrival at one topic or queue.
+type placement struct {
 	to      *Entity
-	parcel  int
-	repeat  int // fresh, stored, or the index of the copy with the same ID
-	at      Position
-	largest int64 // of its load, before it
+	message int
+	repeats int // repeatsNone, repeatsStored, or the index of the placement with the same ID
+	at      spec.Position
+	largest int64 // of its total, before it was added
 }
 
 const (
-	fresh  = -1
-	stored = -2
+	repeatsNone   = -1
+	repeatsStored = -2
 )
 
-type sighted struct {
-	at *Entity
+type dedupID struct {
+	in *Entity
 	id string
 }
 
-// load is what a batch adds to one destination.
-type load struct {
-	to             *Entity
-	ready, delayed amount
-	freed          amount // by the acks of the same transaction
-	largest        int64  // body that is ready
-	records        int64  // bytes as stored
-	runs, end      int    // stretches of adjacent records, and where the last one ends
+// total is what a batch adds to one destination.
+type total struct {
+	destination.Total
+	to        *Entity
+	runs, end int // how many stretches of adjacent records it takes, and where the last ends
 }
 
-type amount struct{ count, bytes int64 }
-
-func (a *amount) add(bytes int64) { a.count, a.bytes = a.count+1, a.bytes+bytes }
-
-func (a amount) plus(b amount) amount  { return amount{a.count + b.count, a.bytes + b.bytes} }
-func (a amount) minus(b amount) amount { return amount{a.count - b.count, a.bytes - b.bytes} }
-
-func (b *Batch) loadOf(to *Entity) *load {
-	if to.load >= len(b.loads) || b.loads[to.load].to != to {
-		to.load, b.loads = len(b.loads), append(b.loads, load{to: to})
+func (b *batch) totalOf(to *Entity) *total {
+	if to.total >= len(b.totals) || b.totals[to.total].to != to {
+		to.total, b.totals = len(b.totals), append(b.totals, total{to: to})
 	}
-	return &b.loads[to.load]
+	return &b.totals[to.total]
 }
 
-// plan routes the parcels from the given one on. It changes nothing but the batch.
-func (b *Batch) plan(from int) error {
+// amountFor returns the part of t that a message counts in.
+func (t *total) amountFor(m *pending) *spec.Amount {
+	if m.due != 0 {
+		return &t.Delayed
+	}
+	return &t.Ready
+}
+
+// plan routes the messages from the given one on. It changes nothing but the batch.
+func (b *batch) plan(from int) error {
 	if from == 0 {
-		b.copies, b.loads, b.dropped, b.credited = b.copies[:0], b.loads[:0], b.dropped[:0], 0
-		if len(b.seen) > 0 {
-			b.seen = nil
+		b.placements, b.totals, b.dropped, b.credited = b.placements[:0], b.totals[:0], b.dropped[:0], 0
+		if len(b.firstWith) > 0 {
+			b.firstWith = nil
 		}
 	}
-	for i := range b.loads {
-		b.loads[i].to.load = i // another batch may have been planned since
+	for i := range b.totals {
+		b.totals[i].to.total = i // another batch may have been planned since
 	}
-	for i := from; i < len(b.parcels); i++ {
+	for i := from; i < len(b.messages); i++ {
 		var err error
-		switch to := b.parcels[i].to; {
-		case to.deleted:
-			err = to.usable()
-		case to.kind == KindExchange:
+		switch to := b.messages[i].to; {
+		case to.Deleted():
+			err = to.Usable()
+		case to.Kind() == spec.Exchange:
 			err = b.route(i)
 		default:
-			err = b.address(i, to)
+			err = b.place(i, to)
 		}
 		if err != nil {
 			return err
@@ -87,153 +80,137 @@ func (b *Batch) plan(from int) error {
 	return nil
 }
 
-// extent is how far a batch has been filled and planned.
-type extent struct{ parcels, data, bytes, copies, dropped int }
+// savepoint is how far a batch has been filled and planned.
+type savepoint struct{ messages, data, bytes, placements, dropped int }
 
-func (b *Batch) extent() extent {
-	if len(b.parcels) == 0 {
-		return extent{data: len(b.data), bytes: b.bytes} // the plan is an earlier batch's
+func (b *batch) savepoint() savepoint {
+	if len(b.messages) == 0 {
+		return savepoint{data: len(b.data), bytes: b.bytes} // the plan is an earlier batch's
 	}
-	return extent{len(b.parcels), len(b.data), b.bytes, len(b.copies), len(b.dropped)}
+	return savepoint{len(b.messages), len(b.data), b.bytes, len(b.placements), len(b.dropped)}
 }
 
-// unplan takes back what a strict batch has planned beyond an extent.
-func (b *Batch) unplan(x extent) {
-	for _, c := range slices.Backward(b.copies[x.copies:]) {
-		p, l := &b.parcels[c.parcel], b.loadOf(c.to)
-		l.records, l.largest = l.records-int64(p.end-p.from), c.largest
-		if p.due == 0 {
-			l.ready = l.ready.minus(amount{1, int64(p.body)})
-		} else {
-			l.delayed = l.delayed.minus(amount{1, int64(p.body)})
-		}
-		delete(b.seen, sighted{c.to, b.record(p).Envelope().ID})
+// unplan takes back what a transaction's batch has planned since a savepoint.
+func (b *batch) unplan(s savepoint) {
+	for _, p := range slices.Backward(b.placements[s.placements:]) {
+		m, t := &b.messages[p.message], b.totalOf(p.to)
+		t.RecordBytes, t.Largest = t.RecordBytes-int64(m.end-m.from), p.largest
+		amount := t.amountFor(m)
+		*amount = amount.Minus(spec.One(int64(m.body)))
+		delete(b.firstWith, dedupID{p.to, b.record(m).Envelope().ID})
 	}
-	b.copies, b.dropped = b.copies[:x.copies], b.dropped[:x.dropped]
+	b.placements, b.dropped = b.placements[:s.placements], b.dropped[:s.dropped]
 }
 
-func (b *Batch) route(i int) error {
-	p := &b.parcels[i]
+func (b *batch) route(i int) error {
+	m := &b.messages[i]
 	if !b.routed {
-		b.findTargets(p)
+		b.findTargets(m)
 	}
 	if len(b.targets) == 0 {
-		if !p.to.spec.DropUnroutable {
-			return p.to.unroutable(b.record(p).Envelope().RoutingKey)
+		if !m.to.Spec().DropUnroutable {
+			return m.to.unroutable(b.record(m).Envelope().RoutingKey)
 		}
-		b.dropped = append(b.dropped, p.to)
+		b.dropped = append(b.dropped, m.to)
 	}
 	for _, to := range b.targets {
-		if err := b.address(i, to); err != nil {
+		if err := b.place(i, to); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (b *Batch) findTargets(p *parcel) {
-	b.targets = p.to.route(b.targets[:0], &b.ids, b.record(p).Envelope().RoutingKey, p.headers)
+func (b *batch) findTargets(m *pending) {
+	b.targets = m.to.route(b.targets[:0], &b.ids, b.record(m).Envelope().RoutingKey, m.headers)
 }
 
-// address plans one copy of a parcel.
-func (b *Batch) address(i int, to *Entity) error {
-	p, c := &b.parcels[i], copied{to: to, parcel: i, repeat: fresh, at: nowhere}
-	if to.spec.Compact && !p.hasKey {
-		return errKeyless(to)
-	}
-	if p.hasID && to.spec.DedupWindow > 0 {
-		if err := b.deduplicate(&c, b.record(p).Envelope().ID); err != nil {
+// place plans one placement of a message.
+func (b *batch) place(i int, to *Entity) error {
+	m, p := &b.messages[i], placement{to: to, message: i, repeats: repeatsNone, at: spec.NoPosition}
+	if to.Spec().Compact {
+		if err := to.destination.CheckKey(m.hasKey); err != nil {
 			return err
 		}
 	}
-	l := b.loadOf(to)
-	c.largest = l.largest
-	b.copies = append(b.copies, c)
-	if c.repeat != fresh {
+	if m.hasID && to.Spec().DedupWindow > 0 {
+		if err := b.deduplicate(&p, b.record(m).Envelope().ID); err != nil {
+			return err
+		}
+	}
+	t := b.totalOf(to)
+	p.largest = t.Largest
+	b.placements = append(b.placements, p)
+	if p.repeats != repeatsNone {
 		return nil
 	}
-	if l.runs == 0 || l.end != p.from {
-		l.runs++
+	if t.runs == 0 || t.end != m.from {
+		t.runs++
 	}
-	l.records, l.end = l.records+int64(p.end-p.from), p.end
-	if p.due == 0 {
-		l.largest = max(l.largest, int64(p.body))
-		l.ready.add(int64(p.body))
-	} else {
-		l.delayed.add(int64(p.body))
+	t.RecordBytes, t.end = t.RecordBytes+int64(m.end-m.from), m.end
+	if m.due == 0 {
+		t.Largest = max(t.Largest, int64(m.body))
 	}
+	amount := t.amountFor(m)
+	*amount = amount.Plus(spec.One(int64(m.body)))
 	return nil
 }
 
-func errKeyless(topic *Entity) error {
-	return fmt.Errorf("%w: %v is compacted, so every message needs a Key", errs.ErrInvalid, topic)
-}
-
-func (b *Batch) deduplicate(c *copied, id string) error {
-	to := c.to
-	if first, ok := b.seen[sighted{to, id}]; ok {
-		c.repeat = first
-	} else if s, found, err := to.dedup.Find(b.e.kv, id, b.now-int64(to.spec.DedupWindow)); err != nil {
-		return fmt.Errorf("millrace: cannot look up the IDs of %v: %w", to, classify(err))
+func (b *batch) deduplicate(p *placement, id string) error {
+	to := p.to
+	if first, ok := b.firstWith[dedupID{to, id}]; ok {
+		p.repeats = first
+	} else if at, found, err := to.destination.FindID(id, b.now); err != nil {
+		return fmt.Errorf("millrace: cannot look up the IDs of %v: %w", to, core.Classify(err))
 	} else if found {
-		c.repeat, c.at = stored, Position{s.Partition, s.Offset}
+		p.repeats, p.at = repeatsStored, at
 	}
 	switch {
-	case c.repeat != fresh && b.strict:
+	case p.repeats != repeatsNone && b.inTx:
 		return fmt.Errorf("%w: %v has seen %.300q within its DedupWindow", errs.ErrDuplicate, to, id)
-	case c.repeat == fresh && (b.strict || len(b.parcels) > 1):
-		if b.seen == nil {
-			b.seen = make(map[sighted]int, len(b.parcels))
+	case p.repeats == repeatsNone && (b.inTx || len(b.messages) > 1):
+		if b.firstWith == nil {
+			b.firstWith = make(map[dedupID]int, len(b.messages))
 		}
-		b.seen[sighted{to, id}] = len(b.copies)
+		b.firstWith[dedupID{to, id}] = len(b.placements)
 	}
 	return nil
 }
 
-// admit checks the planned copies against each destination's limits. With
-// ErrFull it returns the queue, if that would have publishers wait.
-func (b *Batch) admit() (patient *Queue, err error) {
+// admit checks the totals against each destination's limits. With ErrFull it returns the
+// queue that is full, if that has its publishers wait for room.
+func (b *batch) admit() (blocking *queue.Queue, err error) {
 	for _, f := range b.acked[b.credited:] {
-		b.loadOf(f.queue).freed.add(f.bytes)
+		t := b.totalOf(f.queue)
+		t.Freed = t.Freed.Plus(spec.One(f.bytes))
 	}
 	b.credited = len(b.acked)
 	var unshared int64
-	for i := range b.loads {
-		l := &b.loads[i]
-		if l.records == 0 {
+	for i := range b.totals {
+		t := &b.totals[i]
+		if t.RecordBytes == 0 {
 			continue
 		}
-		if l.delayed.count > 0 || len(b.parcels) > 1 && (l.to.spec.Partitions > 1 || l.records < int64(l.runs)*b.e.sizes.block/2) {
-			unshared += l.records
+		s := t.to.Spec()
+		if t.Delayed.Count > 0 || len(b.messages) > 1 && (s.Partitions > 1 || t.RecordBytes < int64(t.runs)*b.core.Sizes().Block/2) {
+			unshared += t.RecordBytes
 		}
-		if mayFit, refusal := l.to.admit(l); mayFit && l.to.spec.Overflow == WaitForRoom {
-			patient, err = l.to.queue, refusal
+		if mayFit, refusal := t.to.destination.Rules.Admit(&t.Total); mayFit && s.Overflow == spec.WaitForRoom {
+			blocking, err = t.to.Queue(), refusal
 		} else if refusal != nil {
 			return nil, refusal
 		}
 	}
-	if unshared > int64(2*b.e.opts.MaxBatchBytes+len(b.data)) {
+	if unshared > int64(2*b.core.Options().MaxBatchBytes+len(b.data)) {
 		return nil, fmt.Errorf("its destinations cannot share one copy, as they can of adjacent messages that are not scheduled, so %w", b.tooLarge())
 	}
-	return patient, err
+	return blocking, err
 }
 
-// admit checks a load against a topic's or a queue's limits. With an error it
-// reports whether a queue may have room later.
-func (n *Entity) admit(l *load) (mayFit bool, err error) {
-	switch spec := &n.spec; {
-	case n.queue != nil && (spec.MaxLength > 0 || spec.MaxBytes > 0):
-		return n.queue.admit(l)
-	case spec.KeepUnread && spec.MaxBytes > 0:
-		return false, n.topic.admit(l)
-	}
-	return false, nil
-}
-
-// size is what the planned copies take on disk.
-func (b *Batch) size() (n int64) {
-	for i := range b.loads {
-		n += b.loads[i].records
+// size is what the placements take on disk.
+func (b *batch) size() (n int64) {
+	for i := range b.totals {
+		n += b.totals[i].RecordBytes
 	}
 	return n
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/errs"
 	"github.com/millrace/millrace/segment"
 )
@@ -17,10 +18,10 @@ type Producer struct {
 	linger     time.Duration
 	batchBytes int
 
-	err     error
-	end     int64 // the journal position of the last message that needs a flush
-	pending int   // bytes sent since a flush was last asked for
-	timer   *time.Timer
+	err      error
+	required int64 // the journal position of the last message that needs a flush
+	pending  int   // bytes sent since a flush was last asked for
+	timer    *time.Timer
 }
 
 var errProducerClosed = fmt.Errorf("%w: the producer has been closed", errs.ErrClosed)
@@ -32,72 +33,67 @@ func (n *Entity) NewProducer(linger time.Duration, batchBytes int) *Producer {
 
 // Send stores a message.
 func (p *Producer) Send(ctx context.Context, msgs []segment.Message) error {
-	e := p.to.e
-	b := e.newBatch()
+	b := p.to.engine.newBatch()
 	defer b.free()
 	err := ctx.Err()
 	if err == nil {
 		err = b.add(p.to, msgs, false)
 	}
-	e.mu.Lock()
+	b.core.Lock()
 	if err == nil {
-		err = b.await(ctx, p.writable)
+		err = b.awaitRoom(ctx, p.writable)
 	}
 	if err == nil {
-		err = p.store(b)
+		err = p.commit(b)
 	}
 	if p.err == nil {
 		p.err = err
 	}
-	return e.leave(p.err)
+	return b.core.Unlock(p.err)
 }
 
 func (p *Producer) writable() error {
 	if p.err != nil {
 		return p.err
 	}
-	return p.to.writable()
+	return p.to.Writable()
 }
 
-func (p *Producer) store(b *Batch) error {
-	e := p.to.e
-	b.store()
-	mustSync, err := e.commitEntry(false)
-	if !mustSync || err != nil {
+func (p *Producer) commit(b *batch) error {
+	required, err := b.commit()
+	if required == 0 {
 		return err
 	}
-	p.end = e.flusher.head
 	first := p.pending == 0
-	p.pending += b.bytes + 1
+	p.required, p.pending = required, p.pending+b.bytes+1
 	switch {
 	case p.linger <= 0 || p.pending > p.batchBytes:
 		p.requestFlush()
 	case p.timer == nil:
-		p.timer = time.AfterFunc(p.linger, p.lingered)
+		p.timer = time.AfterFunc(p.linger, p.endLinger)
 	case first:
 		p.timer.Reset(p.linger)
 	}
 	return nil
 }
 
-func (p *Producer) lingered() {
-	p.to.e.mu.Lock()
-	defer p.to.e.mu.Unlock()
-	p.requestFlush()
+func (p *Producer) endLinger() {
+	_ = p.to.Core().View(func() error { // a broker that has stopped has flushed, or never will
+		p.requestFlush()
+		return nil
+	})
 }
 
 func (p *Producer) requestFlush() {
-	if f := &p.to.e.flusher; p.end > f.sealed {
-		f.request()
-	}
+	p.to.Core().RequestFlush(p.required)
 	p.pending = 0
 }
 
-// Flush returns once all that was sent is durable. With close, nothing more can
+// Flush returns once all that was sent is durable. With closing, nothing more can
 // be sent. It returns the producer's first failure, if it has had one.
 func (p *Producer) Flush(ctx context.Context, closing bool) error {
-	e := p.to.e
-	e.mu.Lock()
+	c := p.to.Core()
+	c.Lock()
 	failed := p.err
 	if p.timer != nil {
 		p.timer.Stop()
@@ -105,13 +101,13 @@ func (p *Producer) Flush(ctx context.Context, closing bool) error {
 	p.pending = 0
 	if closing && failed == nil {
 		p.err = errProducerClosed
-		e.reroute() // a Send may be waiting for room
+		p.to.engine.queues.WakePublishers() // a Send may be waiting for room
 	} else if closing && failed == errProducerClosed { //nolint:errorlint // this very value
 		failed = nil
 	} else if failed == nil {
-		failed = e.err
+		failed = c.Err()
 	}
-	if err := e.leaveFlushed(ctx, p.end); failed == nil {
+	if err := core.Unconfirmed(c.UnlockAndWait(ctx, p.required)); failed == nil {
 		return err
 	}
 	return failed

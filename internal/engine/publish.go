@@ -5,205 +5,164 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/errs"
+	"github.com/millrace/millrace/internal/queue"
+	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/segment"
 )
 
 // Publish stores all of msgs, everywhere they route, or none.
 func (n *Entity) Publish(ctx context.Context, msgs []segment.Message) error {
-	b := n.e.newBatch()
+	b := n.engine.newBatch()
 	err := b.publish(ctx, n, msgs)
 	b.free()
 	return err
 }
 
-// Append is Publish that reports positions. A nil partition is chosen as usual.
-func (t *Topic) Append(ctx context.Context, partition *int, msgs []segment.Message, at func(i int, p Position)) error {
-	b := t.e.newBatch()
+// Append is Publish to a topic that reports positions. A nil partition is chosen as usual.
+func (n *Entity) Append(ctx context.Context, partition *int, msgs []segment.Message, at func(i int, p spec.Position)) error {
+	b := n.engine.newBatch()
 	defer b.free()
-	b.placed = true
+	b.wantsPosition = true
 	if partition != nil {
 		b.partition = *partition
-		if err := t.view(func() error { return t.checkPartition(b.partition) }); err != nil {
+		if err := n.View(func() error { return n.Topic().CheckPartition(b.partition) }); err != nil {
 			return err
 		}
 	}
-	if err := b.publish(ctx, t.Entity, msgs); err != nil {
+	if err := b.publish(ctx, n, msgs); err != nil {
 		return err
 	}
-	for _, c := range b.copies {
-		at(c.parcel, c.at)
+	for _, p := range b.placements {
+		at(p.message, p.at)
 	}
 	return nil
 }
 
-func (b *Batch) publish(ctx context.Context, to *Entity, msgs []segment.Message) error {
-	e := b.e
+func (b *batch) publish(ctx context.Context, to *Entity, msgs []segment.Message) error {
+	c := b.core
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	if err := b.add(to, msgs, false); err != nil {
 		return err
 	}
-	e.mu.Lock()
-	if err := b.await(ctx, to.writable); err != nil {
-		return e.leave(err)
+	c.Lock()
+	if err := b.awaitRoom(ctx, to.Writable); err != nil {
+		return c.Unlock(err)
 	}
-	b.store()
-	return e.leaveStored(ctx)
+	required, err := b.commit()
+	if err != nil {
+		return c.Unlock(err)
+	}
+	return core.Unconfirmed(c.UnlockAndWait(ctx, required))
 }
 
-// await returns once the batch is planned and there is room for it. Check runs
-// first, and again after each wait.
-func (b *Batch) await(ctx context.Context, check func() error) error {
-	for e, squeezes := b.e, 0; ; b.restamp() {
+// awaitRoom returns once the batch is planned and there is room for it. Check runs
+// first, and again after each wait. It expects the lock.
+func (b *batch) awaitRoom(ctx context.Context, check func() error) error {
+	for c, refusals := b.core, 0; ; b.restamp() {
 		if err := check(); err != nil {
 			return err
 		}
-		if e.crowded() {
-			if err := e.awaitMemory(ctx); err != nil {
-				return unstored(err)
+		if c.MemoryFull() {
+			if err := c.AwaitMemory(ctx); err != nil {
+				return gaveUpWaiting(err)
 			}
 			continue
 		}
-		patient, err := b.prepare()
+		blocking, refusal := b.prepare()
+		var again bool
+		var err error
 		switch {
-		case err == nil:
-			return nil
-		case patient != nil && !b.strict:
-			e.fullQueues[patient] = true
-			err = e.wait(ctx, &patient.publishers)
-		case b.diskFull && squeezes < 2 && e.squeeze():
-			squeezes++
-			err = e.awaitCheckpoint(ctx)
-		default:
-			return err
+		case blocking != nil && !b.inTx:
+			again, err = true, blocking.AwaitRoom(ctx)
+		case b.diskFull:
+			refusals++
+			again, err = c.AwaitReclaim(ctx, refusals)
 		}
 		if err != nil {
-			return unstored(err)
+			return gaveUpWaiting(err)
+		} else if !again {
+			return refusal
 		}
 	}
 }
 
-func unstored(err error) error {
+func gaveUpWaiting(err error) error {
 	return fmt.Errorf("millrace: nothing was stored while waiting for room: %w", err)
 }
 
-// prepare plans the batch and checks every limit. With ErrFull it returns the queue,
-// if that would have publishers wait.
-func (b *Batch) prepare() (patient *Queue, err error) {
-	b.direct, b.diskFull = b.planDirect(), false
-	if !b.direct {
+// prepare plans the batch and checks every limit. With ErrFull it returns the queue that
+// is full, if that has its publishers wait for room.
+func (b *batch) prepare() (blocking *queue.Queue, err error) {
+	b.whole, b.diskFull = b.planWhole(), false
+	if !b.whole {
 		err = b.plan(0)
 	}
 	b.routed = false
-	if b.direct || err != nil {
+	if b.whole || err != nil {
 		return nil, err
 	}
-	if patient, err = b.admit(); err == nil {
-		err = b.e.admitBytes(b.size() + b.written)
+	if blocking, err = b.admit(); err == nil {
+		err = b.core.AdmitBytes(core.ToPublish, b.size()+b.rowBytes)
 		b.diskFull = errors.Is(err, errs.ErrFull)
 	}
-	return patient, err
+	return blocking, err
 }
 
-// store appends the planned copies. Nothing can refuse them now.
-func (b *Batch) store() {
-	n := &b.e.entry
-	n.batch, n.shared = b, b.data[entryPrefix:]
-	if b.direct {
-		b.storeDirect()
-		return
+// commit appends what has been planned, which nothing can refuse now, and commits the
+// entry. It returns the journal position that the publisher must wait for, or zero.
+func (b *batch) commit() (required int64, err error) {
+	b.core.SetBatch(&b.data)
+	if b.whole {
+		b.storeWhole()
+	} else {
+		b.storePlacements()
 	}
-	for i := range b.copies {
-		c := &b.copies[i]
-		to, p := c.to, &b.parcels[c.parcel]
-		n.mustSync = n.mustSync || to.synced
+	return b.core.Commit()
+}
+
+func (b *batch) storePlacements() {
+	for i := range b.placements {
+		p := &b.placements[i]
+		to, m := p.to, &b.messages[p.message]
+		b.core.RequireFlush(to.Synced())
 		switch {
-		case c.repeat != fresh:
-			b.repeat(c)
+		case p.repeats != repeatsNone:
+			b.answerDuplicate(p)
 			continue
-		case p.due != 0:
-			to.schedule(b.record(p), p.due)
+		case m.due != 0:
+			to.destination.Schedule(b.record(m), m.due)
 		default:
-			c.at = b.extend(to, p)
+			l := to.destination.Rules.Place(b.record(m), m.priority, b.partition)
+			p.at = spec.Position{Partition: l.Index(), Offset: l.End()}
+			if l.ExtendRun(m.from, m.end) {
+				b.runs = append(b.runs, l)
+			}
 		}
-		if p.hasID && to.spec.DedupWindow > 0 {
-			to.remember(b.record(p).Envelope().ID, b.now, c.at)
+		if m.hasID && to.Spec().DedupWindow > 0 {
+			to.destination.RememberID(b.record(m).Envelope().ID, b.now, p.at)
 		}
 	}
-	for _, s := range b.running {
-		s.endRun()
+	for _, l := range b.runs {
+		l.EndRun()
 	}
-	b.running = b.running[:0]
+	b.runs = b.runs[:0]
 	for _, exchange := range b.dropped {
-		exchange.count(Unroutable, 1)
+		exchange.Add(spec.Unroutable, 1)
 	}
-	for i := range b.loads {
-		b.loads[i].to.grew(b.now)
-	}
-}
-
-// repeat answers a duplicate with the place of the first, which may be hidden still.
-func (b *Batch) repeat(c *copied) {
-	if c.repeat != stored {
-		c.at = b.copies[c.repeat].at
-	}
-	c.to.count(Duplicates, 1)
-	if f := &b.e.flusher; len(f.hidden)+len(f.showing) > 0 {
-		b.e.entry.mustSync = true
+	for i := range b.totals {
+		b.totals[i].to.destination.Rules.Grew(b.now)
 	}
 }
 
-// extend adds a parcel to its stream's run, and returns where it will be.
-func (b *Batch) extend(to *Entity, p *parcel) Position {
-	r := b.record(p)
-	s := to.streamFor(r, p.priority, b.partition)
-	switch {
-	case s.run.records == 0:
-		b.running, s.run.from = append(b.running, s), p.from
-	case s.run.to != p.from:
-		s.endRun()
-		s.run.from = p.from
+// answerDuplicate gives a duplicate the position of the first, which may be hidden still.
+func (b *batch) answerDuplicate(p *placement) {
+	if p.repeats != repeatsStored {
+		p.at = b.placements[p.repeats].at
 	}
-	offset := s.Next + int64(s.run.records)
-	s.run.to, s.run.records = p.end, s.run.records+1
-	if s.lane != nil {
-		s.lane.watch(offset, r)
-	}
-	return Position{s.index, offset}
-}
-
-func (s *stream) endRun() {
-	s.share(s.run.from, s.run.to)
-	s.run.records = 0
-}
-
-func (n *Entity) streamFor(r segment.Record, priority uint8, partition int) *stream {
-	if n.queue != nil {
-		return &n.queue.lane(mainLane(priority)).stream
-	}
-	return &n.topic.partitionFor(r, partition).stream
-}
-
-// deposit appends a record that is moving from elsewhere in the broker. Unless it is
-// durable there, it is hidden as a publish would be. The caller calls grew afterwards.
-func (n *Entity) deposit(r segment.Record, durable bool) {
-	s := n.streamFor(r, r.Envelope().Priority, anyPartition)
-	if s.lane != nil {
-		s.lane.watch(s.Next, r)
-	}
-	s.append(r)
-	s.hide = s.hide || n.synced && !durable
-}
-
-// grew keeps a destination within its limits after it has taken messages.
-func (n *Entity) grew(now int64) {
-	if n.topic != nil {
-		n.topic.grew(now)
-		return
-	}
-	if n.spec.Overflow == DropOldest {
-		n.queue.shed()
-	}
+	p.to.Add(spec.Duplicates, 1)
+	b.core.RequireFlush(b.core.HidesRecords())
 }

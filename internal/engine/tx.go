@@ -7,7 +7,12 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/errs"
+	"github.com/millrace/millrace/internal/group"
+	"github.com/millrace/millrace/internal/queue"
+	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/table"
 	"github.com/millrace/millrace/segment"
 )
 
@@ -16,184 +21,160 @@ import (
 // Each call also checks at once, so that the function can act on the answer.
 type Tx struct {
 	*changes // nil once the transaction has ended
-	e        *Engine
-	rests    int64 // the journal position on which what it has read rests
+	engine   *Engine
+	required int64 // the journal position that must be flushed before Update returns
 }
 
 // changes is what the running transaction has gathered. The next one reuses it.
 type changes struct {
-	batch  *Batch
-	leases []Lease
-	acked  map[Lease]bool // the leases, past the first few
-	firsts []Mark         // the first of each claim
-	marks  []Mark         // the furthest of each claim
-	seeks  []seek
-	drafts []*draft
-	spare  *draft
+	batch    *batch
+	leases   []queue.Lease
+	acked    map[queue.Lease]bool // the leases, past the first few
+	firsts   []group.Receipt      // the first of each assignment
+	receipts []group.Receipt      // the furthest of each assignment
+	seeks    []seek
+	writes   table.Writes
 }
 
 func (c *changes) reset() {
 	c.batch.free()
-	if len(c.drafts) > 0 && len(c.drafts[0].rows) <= 8 {
-		c.spare = c.drafts[0]
-		clear(c.spare.rows)
-	}
-	clear(c.drafts)
-	c.leases, c.firsts, c.marks, c.drafts = c.leases[:0], c.firsts[:0], c.marks[:0], c.drafts[:0]
+	c.writes.Reset()
+	c.leases, c.firsts, c.receipts = c.leases[:0], c.firsts[:0], c.receipts[:0]
 	c.batch, c.acked, c.seeks = nil, nil, nil
 }
 
 type seek struct {
-	group *Group
+	group *group.Group
 	topic string
-	to    Start
+	to    spec.Start
 }
 
 var errTxEnded = fmt.Errorf("%w: a Tx can be used only until its function returns (%w)", errs.ErrClosed, errs.ErrInvalid)
 
 // Update runs fn with tx, which is zero, and applies all that it did or none.
 func (e *Engine) Update(ctx context.Context, tx *Tx, fn func() error) error {
-	if err := e.acquire(ctx, e.turn); err != nil {
+	c := e.core
+	if err := c.Acquire(ctx, e.txLock); err != nil {
 		return fmt.Errorf("millrace: Update did not get its turn among transactions: %w", err)
 	}
-	mustSync, err := tx.runAndLock(ctx, e, fn)
-	if err != nil {
+	if err := tx.runAndLock(ctx, e, fn); err != nil {
 		// Its error may tell of what it read, which must not come undone.
-		_ = e.commit()
-		_ = e.leaveAwaiting(ctx, tx.rests)
+		_, _ = c.Commit()
+		_ = c.UnlockAndWait(ctx, tx.required)
 		return err
 	}
-	if mustSync {
-		tx.rests = e.flusher.head
-	}
-	return e.leaveFlushed(ctx, tx.rests)
+	return core.Unconfirmed(c.UnlockAndWait(ctx, tx.required))
 }
 
-// runAndLock has the turn, and gives it up. Unless fn panics, it returns with the lock held.
-func (tx *Tx) runAndLock(ctx context.Context, e *Engine, fn func() error) (mustSync bool, err error) {
-	tx.e, tx.changes = e, &e.changes
+// runAndLock holds the transaction lock, and gives it up. Unless fn panics, it returns
+// with the core's lock held.
+func (tx *Tx) runAndLock(ctx context.Context, e *Engine, fn func() error) (err error) {
+	tx.engine, tx.changes = e, &e.changes
 	tx.batch = e.newBatchAt(0) // its first Publish reads the clock
-	tx.batch.strict = true
+	tx.batch.inTx = true
 	defer func() {
+		tx.required = max(tx.required, tx.writes.Required)
 		tx.reset()
 		tx.changes = nil
-		<-e.turn
+		e.txLock.Release()
 	}()
-	if err = e.Err(); err == nil {
+	if err = e.core.Err(); err == nil {
 		err = fn()
 	}
 	if err == nil {
 		err = ctx.Err()
 	}
-	if len(tx.batch.parcels) > 0 {
+	if len(tx.batch.messages) > 0 {
 		tx.batch.restamp()
 	}
-	e.mu.Lock()
+	e.core.Lock()
 	if err != nil {
-		return false, err
+		return err
 	}
 	return tx.commit(ctx)
 }
 
-func (tx *Tx) commit(ctx context.Context) (mustSync bool, err error) {
-	e, b := tx.e, tx.batch
-	if len(b.parcels)+len(tx.leases)+len(tx.marks)+len(tx.seeks)+len(tx.drafts) == 0 {
-		return false, e.err
+func (tx *Tx) commit(ctx context.Context) error {
+	c, b := tx.engine.core, tx.batch
+	if len(b.messages)+len(tx.leases)+len(tx.receipts)+len(tx.seeks) == 0 && tx.writes.Empty() {
+		return c.Err()
 	}
-	var moves []move
-	if err := b.await(ctx, func() (err error) {
+	var moves []group.Move
+	if err := b.awaitRoom(ctx, func() (err error) {
 		moves, err = tx.check()
 		return err
 	}); err != nil {
-		return false, err
+		return err
 	}
-	n := &e.entry
 	for _, l := range tx.leases {
-		n.mustSync = n.mustSync || l.queue.synced
-		l.item.finish(Acked)
+		c.RequireFlush(l.Queue().Synced())
+		l.AckChecked()
 	}
-	for _, k := range tx.marks {
-		n.mustSync = n.mustSync || k.Claim.slot.part.owner.synced
-		k.commit()
+	for _, r := range tx.receipts {
+		c.RequireFlush(r.Synced())
+		r.Commit()
 	}
-	for _, d := range tx.drafts {
-		n.mustSync = n.mustSync || d.table.synced
-		d.apply()
+	tx.writes.Apply()
+	for _, m := range moves {
+		c.RequireFlush(c.Options().Durability == spec.Synced && !c.Options().InMemory)
+		m.Apply()
 	}
-	n.mustSync = n.mustSync || len(moves) > 0 && !e.opts.InMemory && e.opts.Durability == Synced
-	applySeek(moves)
-	b.store()
-	mustSync, err = e.commitEntry(true)
-	for _, d := range tx.drafts {
-		if mustSync {
-			d.table.awaited = e.flusher.head
-		}
-	}
-	return mustSync, err
+	required, err := b.commit()
+	tx.writes.Require(required)
+	tx.required = max(tx.required, required)
+	return err
 }
 
 // check makes sure that all but the publishes can still be done.
-func (tx *Tx) check() (moves []move, err error) {
-	err = tx.e.writable()
+func (tx *Tx) check() (moves []group.Move, err error) {
+	c := tx.engine.core
+	err = c.Writable()
 	for _, l := range tx.leases {
-		err = cmp.Or(err, l.check())
+		err = cmp.Or(err, l.Check())
 	}
-	for _, k := range tx.marks {
-		err = cmp.Or(err, k.checkFresh(tx.e))
+	for _, r := range tx.receipts {
+		err = cmp.Or(err, r.CheckUncommitted(c))
 	}
-	for _, k := range tx.firsts {
-		err = cmp.Or(err, k.checkFresh(tx.e))
+	for _, r := range tx.firsts {
+		err = cmp.Or(err, r.CheckUncommitted(c))
 	}
-	for _, d := range tx.drafts {
-		err = cmp.Or(err, d.table.usable())
-	}
+	err = cmp.Or(err, tx.writes.Check())
 	for _, s := range tx.seeks {
-		planned, refused := s.group.planSeek(s.topic, s.to)
-		moves, err = append(moves, planned...), cmp.Or(err, s.group.usable(), refused)
+		planned, refused := s.group.PlanSeek(s.topic, s.to)
+		moves, err = append(moves, planned...), cmp.Or(err, s.group.Usable(), refused)
 	}
 	return moves, err
 }
 
-// checkFresh is check that also refuses a record which is committed already.
-func (k Mark) checkFresh(e *Engine) error {
-	err := k.check(e)
-	if err == nil && k.Offset < k.Claim.slot.committed {
-		return errCommitted(k)
-	}
-	return err
-}
+var errForeign = fmt.Errorf("%w: a Tx was given something that is nil, or not of its broker", errs.ErrInvalid)
 
-func errCommitted(k Mark) error {
-	return fmt.Errorf("%w: offset %d of %v is committed already", errs.ErrStale, k.Offset, &k.Claim.slot.part.stream)
-}
-
-// open returns why the transaction cannot touch n, if so.
-func (tx *Tx) open(n *Entity) error {
+// mayTouch returns why the transaction cannot touch n, if so.
+func (tx *Tx) mayTouch(n *Entity) error {
 	switch {
 	case tx.changes == nil:
 		return errTxEnded
-	case n == nil || n.e != tx.e:
-		return fmt.Errorf("%w: a Tx was given something that is nil, or not of its broker", errs.ErrInvalid)
+	case n == nil || n.engine != tx.engine:
+		return errForeign
 	}
 	return nil
 }
 
 // Publish adds messages, or on an error none of them.
 func (tx *Tx) Publish(to *Entity, msgs []segment.Message) error {
-	if err := tx.open(to); err != nil {
+	if err := tx.mayTouch(to); err != nil {
 		return err
 	}
 	b := tx.batch
-	if len(b.parcels) == 0 {
+	if len(b.messages) == 0 {
 		b.restamp()
 	}
-	before := b.extent()
+	before := b.savepoint()
 	err := b.add(to, msgs, true)
 	if err == nil {
-		err = to.view(func() error {
-			err := b.plan(before.parcels)
-			if errors.Is(err, errs.ErrDuplicate) && (to.synced || to.kind == KindExchange) {
-				tx.rests = tx.e.flusher.head
+		err = to.View(func() error {
+			err := b.plan(before.messages)
+			if errors.Is(err, errs.ErrDuplicate) && (to.Synced() || to.Kind() == spec.Exchange) {
+				tx.required = b.core.Head()
 			}
 			if err == nil {
 				_, err = b.admit()
@@ -205,28 +186,31 @@ func (tx *Tx) Publish(to *Entity, msgs []segment.Message) error {
 		})
 	}
 	if err != nil {
-		b.parcels, b.data, b.bytes = b.parcels[:before.parcels], b.data[:before.data], before.bytes
+		b.messages, b.data, b.bytes = b.messages[:before.messages], b.data[:before.data], before.bytes
 	}
 	return err
 }
 
 // Ack adds an ack.
-func (tx *Tx) Ack(l Lease) error {
-	if l.queue == nil {
-		return errNoLease
+func (tx *Tx) Ack(l queue.Lease) error {
+	e := tx.engine
+	switch {
+	case l.Queue() == nil:
+		return queue.ErrNoLease
+	case tx.changes == nil:
+		return errTxEnded
+	case l.Queue().Core() != e.core:
+		return errForeign
 	}
-	if err := tx.open(l.queue.Entity); err != nil {
-		return err
-	}
-	return tx.e.view(func() error {
-		if err := l.check(); err != nil {
+	return e.core.View(func() error {
+		if err := l.Check(); err != nil {
 			return err
 		}
 		if tx.hasAcked(l) {
-			return errSettled
+			return queue.ErrSettled
 		}
 		tx.addLease(l)
-		tx.batch.acked = append(tx.batch.acked, freed{l.queue.Entity, l.item.body})
+		tx.batch.acked = append(tx.batch.acked, freed{e.entities[l.Queue().ID()], l.BodyBytes()})
 		return nil
 	})
 }
@@ -234,13 +218,13 @@ func (tx *Tx) Ack(l Lease) error {
 // manyLeases is how many a transaction searches one by one, before it makes a set.
 const manyLeases = 16
 
-func (tx *Tx) hasAcked(l Lease) bool {
+func (tx *Tx) hasAcked(l queue.Lease) bool {
 	return tx.acked[l] || slices.Contains(tx.leases[:min(len(tx.leases), manyLeases)], l)
 }
 
-func (tx *Tx) addLease(l Lease) {
+func (tx *Tx) addLease(l queue.Lease) {
 	if len(tx.leases) == manyLeases {
-		tx.acked = map[Lease]bool{}
+		tx.acked = map[queue.Lease]bool{}
 	}
 	if len(tx.leases) >= manyLeases {
 		tx.acked[l] = true
@@ -249,35 +233,35 @@ func (tx *Tx) addLease(l Lease) {
 }
 
 // CommitOffset adds a commit.
-func (tx *Tx) CommitOffset(k Mark) error {
+func (tx *Tx) CommitOffset(r group.Receipt) error {
 	if tx.changes == nil {
 		return errTxEnded
 	}
-	return tx.e.view(func() error {
-		if err := k.checkFresh(tx.e); err != nil {
+	return tx.engine.core.View(func() error {
+		if err := r.CheckUncommitted(tx.engine.core); err != nil {
 			return err
 		}
-		switch i := slices.IndexFunc(tx.marks, func(o Mark) bool { return o.Claim == k.Claim }); {
+		switch i := slices.IndexFunc(tx.receipts, func(o group.Receipt) bool { return o.Assignment == r.Assignment }); {
 		case i < 0:
-			tx.marks, tx.firsts = append(tx.marks, k), append(tx.firsts, k)
-		case tx.marks[i].Offset >= k.Offset:
-			return errCommitted(k)
+			tx.receipts, tx.firsts = append(tx.receipts, r), append(tx.firsts, r)
+		case tx.receipts[i].Offset >= r.Offset:
+			return r.ErrCommitted()
 		default:
-			tx.marks[i] = k
+			tx.receipts[i] = r
 		}
 		return nil
 	})
 }
 
 // Seek adds a seek, which comes after the transaction's commits.
-func (tx *Tx) Seek(n *Entity, topic string, to Start) error {
-	if err := tx.open(n); err != nil {
+func (tx *Tx) Seek(n *Entity, topic string, to spec.Start) error {
+	if err := tx.mayTouch(n); err != nil {
 		return err
 	}
-	return n.view(func() error {
-		_, err := n.group.planSeek(topic, to)
+	return n.View(func() error {
+		_, err := n.Group().PlanSeek(topic, to)
 		if err == nil {
-			tx.seeks = append(tx.seeks, seek{n.group, topic, to})
+			tx.seeks = append(tx.seeks, seek{n.Group(), topic, to})
 		}
 		return err
 	})

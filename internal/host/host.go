@@ -17,6 +17,14 @@ type Host struct {
 
 	// Small sizes make checkpoints and new segments happen constantly.
 	CheckpointBytes, BlockBytes, SegmentBytes int64
+
+	// NoFastPaths makes every publish plan each message, and every handler take the lock.
+	NoFastPaths bool
+
+	// Tap is shown the payload of each journal entry as it is made, under the broker's
+	// lock. The entry is not durable yet: after a crash, a sequence number may come
+	// again, and its new entry then replaces the old one and all that followed.
+	Tap func(payload []byte)
 }
 
 var mounts sync.Map // by directory

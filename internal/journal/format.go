@@ -59,7 +59,7 @@ const (
 	stagedEpoch   = 0
 	stagedHead    = 8  // the end of the stream
 	stagedWitness = 64 // for the latest flush
-	stagedTallies = 128
+	stagedBitmaps = 128
 )
 
 // Mark is a place in the journal from which to replay.
@@ -92,6 +92,9 @@ func checksum(epoch uint64, position int64, word uint32, payload []byte) uint32 
 func putHeader(dst []byte, epoch uint64, position int64, word uint32, payload []byte) {
 	binary.LittleEndian.PutUint64(dst, uint64(word)|uint64(checksum(epoch, position, word, payload))<<32)
 }
+
+// sealSize is the size of a seal that begins at a position.
+func sealSize(at int64) int64 { return (at+HeaderSize+witnessSize+sectorSize-1)&^(sectorSize-1) - at }
 
 func putWitness(dst []byte, epoch uint64, flushed int64) {
 	binary.LittleEndian.PutUint64(dst, uint64(flushed))

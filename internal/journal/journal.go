@@ -16,10 +16,11 @@ import (
 )
 
 // Journal is the writing end. Its owner serializes Append, Seal, Cut and Head
-// under one lock. Flush and Release are called without that lock, each by one
-// goroutine at a time.
+// under one lock. Flush, Record and Release are called without that lock, each
+// by one goroutine at a time.
 type Journal struct {
 	epoch   uint64
+	latest  vfs.File // see Latest
 	staging vfs.File
 	header  []byte // mapped
 	ring    []byte // mapped; position p is at p modulo its length, a power of two
@@ -40,7 +41,7 @@ type Journal struct {
 	err     error // the first failure; nothing is written after it
 
 	_        cpu.CacheLinePad
-	appended atomic.Int64 // the head, for tallies
+	appended atomic.Int64 // the head, for bitmaps
 	_        cpu.CacheLinePad
 }
 
@@ -74,6 +75,9 @@ func (j *Journal) openFiles(fsys vfs.FS, dir string, stagingSize int64) (err err
 		if f.size, err = f.Size(); err != nil {
 			return err
 		}
+	}
+	if j.latest, err = openOrCreate(fsys, latestName(dir)); err != nil {
+		return err
 	}
 	if j.staging, err = openOrCreate(fsys, stagingName(dir)); err != nil {
 		return err
@@ -194,7 +198,7 @@ func (j *Journal) Seal() (int64, error) {
 }
 
 func (j *Journal) seal(kind uint32) error {
-	size := (j.head+HeaderSize+witnessSize+sectorSize-1)&^(sectorSize-1) - j.head
+	size := sealSize(j.head)
 	var header [HeaderSize]byte
 	var witness [witnessSize]byte
 	putHeader(header[:], j.epoch, j.head, kind|uint32(size-HeaderSize), nil)
@@ -223,7 +227,7 @@ func (j *Journal) Close() error {
 	close(j.nudge)
 	j.drainer.Wait()
 	var errs []error
-	for _, f := range []vfs.File{j.files[0].File, j.files[1].File, j.staging} {
+	for _, f := range []vfs.File{j.files[0].File, j.files[1].File, j.latest, j.staging} {
 		if f != nil {
 			errs = append(errs, f.Close())
 		}

@@ -89,9 +89,9 @@ func replay(fs *faultfs.FS, mark journal.Mark) (got [][]byte, trimmed int64, err
 		got = append(got, bytes.Clone(payload))
 		return nil
 	})
-	for line := range journal.TallyLines {
-		if err == nil && end.Tally(line, mark.Position) != (journal.Bits{}) {
-			err = errors.New("a tally that was never begun has bits")
+	for line := range journal.BitmapLines {
+		if err == nil && end.Bits(line, mark.Position) != (journal.Bits{}) {
+			err = errors.New("a bitmap that was never begun has bits")
 		}
 	}
 	return got, end.Trimmed, err

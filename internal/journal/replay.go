@@ -34,6 +34,11 @@ func Replay(fsys vfs.FS, dir string, from Mark, apply func(payload []byte) error
 	if err := r.open(fsys, dir); err != nil {
 		return End{}, err
 	}
+	return r.run(apply)
+}
+
+// run applies entries until the stream ends, or is damaged.
+func (r *replayer) run(apply func(payload []byte) error) (End, error) {
 	for {
 		word, payload, ok, err := r.next()
 		if err != nil {
@@ -47,10 +52,15 @@ func Replay(fsys vfs.FS, dir string, from Mark, apply func(payload []byte) error
 				return End{}, err
 			}
 		}
-		r.at.Position += HeaderSize + int64(word&MaxEntryBytes)
-		if word&^MaxEntryBytes == kindCut {
-			r.at.File, r.start = r.at.File^1, r.at.Position
-		}
+		r.pass(word)
+	}
+}
+
+// pass moves past the entry whose header begins with word.
+func (r *replayer) pass(word uint32) {
+	r.at.Position += HeaderSize + int64(word&MaxEntryBytes)
+	if word&^MaxEntryBytes == kindCut {
+		r.at.File, r.start = r.at.File^1, r.at.Position
 	}
 }
 

@@ -32,25 +32,12 @@ func Salvage(fsys vfs.FS, dir string, from Mark, apply func(payload []byte) erro
 		return End{}, err
 	}
 	for {
-		word, payload, ok, err := s.next()
-		switch {
-		case err != nil:
-			return End{}, err
-		case !ok:
-			end, err = s.judgeEnd()
-			if !errors.Is(err, ErrCorrupt) {
-				return end, err
-			}
-			if !s.passDamage(err) {
-				return End{}, errors.Join(s.files[0].err, s.files[1].err)
-			}
-			continue
-		case word&^MaxEntryBytes == kindData:
-			if err := apply(payload); err != nil {
-				return End{}, err
-			}
+		if end, err = s.run(apply); !errors.Is(err, ErrCorrupt) {
+			return end, err
 		}
-		s.pass(word)
+		if !s.passDamage(err) {
+			return End{}, errors.Join(s.files[0].err, s.files[1].err)
+		}
 	}
 }
 
@@ -115,14 +102,6 @@ func (f badSectors) ReadAt(p []byte, at int64) (n int, err error) {
 	return n, err
 }
 
-// pass moves past an entry.
-func (s *salvager) pass(word uint32) {
-	s.at.Position += HeaderSize + int64(word&MaxEntryBytes)
-	if word&^MaxEntryBytes == kindCut {
-		s.at.File, s.start = s.at.File^1, s.at.Position
-	}
-}
-
 // passDamage moves to the next intact entry, and reports whether there is one.
 func (s *salvager) passDamage(damage error) bool {
 	name, from, at := fileName(s.dir, s.at.File), s.at.Position, s.at.Position-s.start
@@ -146,10 +125,9 @@ func (s *salvager) passDamage(damage error) bool {
 // nearlySeal reports whether header is one byte away from that of a seal in this place.
 func (s *salvager) nearlySeal(header uint64) (word uint32, ok bool) {
 	at := s.at.Position
-	size := (at+HeaderSize+witnessSize+sectorSize-1)&^(sectorSize-1) - at
 	for _, kind := range []uint32{kindSeal, kindCut} {
 		var seal [HeaderSize]byte
-		word = kind | uint32(size-HeaderSize)
+		word = kind | uint32(sealSize(at)-HeaderSize)
 		putHeader(seal[:], s.at.Epoch, at, word, nil)
 		if diff := header ^ binary.LittleEndian.Uint64(seal[:]); diff>>(bits.TrailingZeros64(diff)&^7) <= 0xff {
 			return word, true

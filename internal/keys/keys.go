@@ -14,11 +14,10 @@ type Key []byte
 
 // The first byte of a key, and what follows it.
 const (
-	Meta        = 'm' // nothing: the journal position and the next ID
+	Meta        = 'm' // nothing: the root of the checkpoint
 	Spec        = 'c' // ID: a declaration
 	State       = 'e' // ID: its counters and offsets
 	Binding     = 'b' // exchange, destination, the binding
-	Log         = 'l' // log: its offsets
 	Segment     = 's' // log, segment
 	Block       = 'x' // segment, the block's end offset
 	Retired     = 'g' // segment: replaced, and its blocks' keys not yet deleted
@@ -30,10 +29,10 @@ const (
 // once dropped, which is how a purge or a deletion takes constant time.
 const (
 	Timer     = 't' // due time, then a timer kind and what identifies it
-	Scheduled = 'i' // message ID, due time, sequence number
-	Hold      = 'h' // ordering key
-	Parked    = 'p' // priority, offset: the message
-	Line      = 'w' // ordering key, inverted priority, offset
+	Scheduled = 'i' // message ID, due time, timer serial
+	KeyLock   = 'h' // ordering key
+	Parked    = 'p' // log, offset: the message
+	Waiter    = 'w' // ordering key, inverted log, offset
 	Index     = 'k' // message key, partition, offset
 	Row       = 'r' // a table's key, or a dedup ID, to the end of the key
 )
@@ -41,8 +40,11 @@ const (
 // New begins a key.
 func New(first byte) Key { return append(make(Key, 0, 64), first) }
 
+// Spaces is the prefix of every key in any space.
+func Spaces() Key { return New(data) }
+
 // Space is the prefix of every key in a space.
-func Space(space uint64) Key { return New(data).Uint(space) }
+func Space(space uint64) Key { return Spaces().Uint(space) }
 
 // In begins a key of some kind in a space.
 func In(space uint64, kind byte) Key { return append(Space(space), kind) }
@@ -75,6 +77,11 @@ func (k Key) Range() (from, to string) {
 
 // End is the upper bound of Range.
 func (k Key) End() string { return store.PrefixEnd(string(k)) }
+
+// Each is [store.Each] for the keys that begin with k.
+func (k Key) Each(kv store.Reader, visit func(key string, value []byte) error) error {
+	return store.Each(kv, k.String(), k.End(), visit)
+}
 
 // UintAt reads the number at index i of a key, or zero if the key is too short.
 func UintAt[K ~string | ~[]byte](key K, i int) uint64 {

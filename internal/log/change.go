@@ -116,7 +116,7 @@ func (d *Disk) Write(b store.Batch, changes []*Change) error {
 		d.retired = nil
 	}
 	for id := firstID; err != nil && id < d.nextID; id++ {
-		d.doomed = append(d.doomed, d.name(Segment{ID: id}))
+		d.obsolete = append(d.obsolete, d.name(Segment{ID: id}))
 	}
 	return err
 }
@@ -153,7 +153,7 @@ func (c *Change) Install() {
 	l, d := c.log, c.log.disk
 	for _, s := range slices.Concat(c.dropped, c.replaced) {
 		if !s.Inline {
-			d.doomed = append(d.doomed, d.name(s))
+			d.obsolete = append(d.obsolete, d.name(s))
 		}
 	}
 	for _, s := range c.replaced {

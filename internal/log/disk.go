@@ -38,43 +38,33 @@ type Disk struct {
 	prefetchers atomic.Int32
 	helpers     sync.RWMutex // each of theirs holds it for reading
 
-	found   map[uint64][]Segment // by log, until NewLog claims them
-	nextID  uint64
-	retired []uint64 // replaced segments whose index the next Write deletes
-	doomed  []string // files that no checkpoint names any more
-	encoder segment.Encoder
-	buffers buffers // each writer uses them in turn
+	found    map[uint64][]Segment // by log, until NewLog claims them
+	nextID   uint64
+	retired  []uint64 // replaced segments whose index the next Write deletes
+	obsolete []string // files that no checkpoint names any more
+	encoder  segment.Encoder
+	buffers  buffers // each writer uses them in turn
 }
 
 // OpenDisk reads the list of segments. It changes nothing.
 func OpenDisk(fsys vfs.FS, dir string, kv store.Reader) (*Disk, error) {
 	d := &Disk{fs: fsys, dir: dir, store: kv, found: map[uint64][]Segment{}, nextID: 1}
 	err := errors.Join(
-		Scan(kv, keys.New(keys.NextSegment), func(_, value []byte) error {
+		keys.New(keys.NextSegment).Each(kv, func(_ string, value []byte) error {
 			d.nextID = keys.UintAt(value, 0)
 			return nil
 		}),
-		Scan(kv, keys.New(keys.Retired), func(key, _ []byte) error {
+		keys.New(keys.Retired).Each(kv, func(key string, _ []byte) error {
 			d.retired = append(d.retired, keys.UintAt(key, 1))
 			return nil
 		}),
-		Scan(kv, keys.New(keys.Segment), func(key, value []byte) error {
+		keys.New(keys.Segment).Each(kv, func(key string, value []byte) error {
 			s := Segment{ID: keys.UintAt(key, 9)}
 			err := wire.Decode(value, s.layout)
 			d.found[keys.UintAt(key, 1)] = append(d.found[keys.UintAt(key, 1)], s)
 			return err
 		}))
 	return d, err
-}
-
-// Scan visits every key under a prefix, and stops at the first error.
-func Scan(kv store.Reader, prefix keys.Key, visit func(key, value []byte) error) error {
-	var stopped error
-	err := kv.Scan(prefix.String(), prefix.End(), func(key, value []byte) bool {
-		stopped = visit(key, value)
-		return stopped == nil
-	})
-	return errors.Join(err, stopped)
 }
 
 // NewLog returns the log with this ID, and with its segments if it has any.
@@ -130,7 +120,7 @@ func (d *Disk) Tidy(logs []*Log) error {
 		case ours && id >= d.nextID:
 			err = errors.Join(err, d.fs.Remove(name))
 		case ours:
-			d.doomed = append(d.doomed, name)
+			d.obsolete = append(d.obsolete, name)
 		}
 	}
 	return err
@@ -147,13 +137,13 @@ func (d *Disk) truncate(name string, size int64) error {
 // Reap deletes the files that installed changes made useless. One that cannot
 // be deleted now, as on Windows while it is being read, is tried again next time.
 func (d *Disk) Reap() {
-	if len(d.doomed) == 0 {
+	if len(d.obsolete) == 0 {
 		return
 	}
 	// Before, for Windows; and after, since an open file keeps its space.
 	d.files.forget(false)
 	defer d.files.forget(false)
-	d.doomed = slices.DeleteFunc(d.doomed, func(name string) bool {
+	d.obsolete = slices.DeleteFunc(d.obsolete, func(name string) bool {
 		err := d.fs.Remove(name)
 		return err == nil || errors.Is(err, fs.ErrNotExist)
 	})

@@ -34,14 +34,14 @@ type Log struct {
 	// Shrunk is the share of their size that the records last stored took, or zero.
 	Shrunk float64
 
-	disk      *Disk
-	latest    int64 // the greatest time of appending so far
-	segments  []Segment
-	tail      []chunk
-	stored    int64 // the bytes of all segments
-	unstored  int64 // the bytes of all chunks
-	hint      int   // the size that the next chunk will probably reach
-	following following
+	disk     *Disk
+	latest   int64 // the greatest time of appending so far
+	segments []Segment
+	tail     []chunk
+	stored   int64 // the bytes of all segments
+	unstored int64 // the bytes of all chunks
+	hint     int   // the size that the next chunk will probably reach
+	aliasing aliasing
 }
 
 // Extent describes a stretch of a log.

@@ -296,7 +296,7 @@ func TestLogMatchesModel(t *testing.T) {
 			clear(w.records)
 			w.checkpoint(func() {})
 			for _, kind := range []byte{keys.Segment, keys.Block, keys.Retired} {
-				w.must(log.Scan(w.kv, keys.New(kind), func(key, _ []byte) error { return fmt.Errorf("key %q is left", key) }))
+				w.must(keys.New(kind).Each(w.kv, func(key string, _ []byte) error { return fmt.Errorf("key %q is left", key) }))
 			}
 			if w.disk.TailBytes != 0 || w.log.Unstored() != 0 || w.fs.Used() != 0 {
 				t.Errorf("%d bytes in memory, %d unstored and %d in files", w.disk.TailBytes, w.log.Unstored(), w.fs.Used())

@@ -10,7 +10,7 @@ import (
 // a segment in order, on another processor. It only ever saves time: whatever it
 // could not read, the reader reads for itself, and reports.
 type prefetcher struct {
-	disk   *Disk   // set while it holds one of the disk's places
+	disk   *Disk   // set while it holds one of the disk's maxPrefetchers permits
 	spans  []*span // in order; the first may be partly used
 	used   []*span // their records may still be in use
 	spare  []*span
@@ -23,14 +23,14 @@ type prefetcher struct {
 
 // span is adjacent blocks, read with one call.
 type span struct {
-	log     *Log
-	segment Segment
-	places  []place
-	size    int
-	used    int
+	log       *Log
+	segment   Segment
+	blockRefs []blockRef
+	size      int
+	used      int
 
 	read    chan struct{}   // closed once blocks is complete
-	blocks  []segment.Block // for the first places, up to one that failed
+	blocks  []segment.Block // for the first of blockRefs, up to one that failed
 	data    []byte
 	scratch [blocksInSpan][]byte
 }
@@ -47,7 +47,7 @@ const (
 
 // take returns the block that begins at offset, if it has been prefetched.
 func (p *prefetcher) take(s Segment, offset int64) (b segment.Block, ok bool) {
-	if len(p.spans) > 0 && p.spans[0].used == len(p.spans[0].places) {
+	if len(p.spans) > 0 && p.spans[0].used == len(p.spans[0].blockRefs) {
 		if len(p.used)+len(p.spare) < maxIdleSpans {
 			p.used = append(p.used, p.spans[0])
 		}
@@ -115,7 +115,7 @@ func (p *prefetcher) gave(l *Log, s Segment, b segment.Block) {
 	}
 	for from := b.End; len(p.spans) < spansAhead; {
 		if n := len(p.spans); n > 0 {
-			from = p.spans[n-1].places[len(p.spans[n-1].places)-1].End
+			from = p.spans[n-1].blockRefs[len(p.spans[n-1].blockRefs)-1].End
 		}
 		if from >= s.End || !p.begin(l, s, from) {
 			return
@@ -140,23 +140,23 @@ func (p *prefetcher) begin(l *Log, s Segment, from int64) bool {
 	if n := len(p.spare); n > 0 {
 		sp, p.spare = p.spare[n-1], p.spare[:n-1]
 	}
-	sp.log, sp.segment, sp.places, sp.blocks, sp.used = l, s, sp.places[:0], sp.blocks[:0], 0
+	sp.log, sp.segment, sp.blockRefs, sp.blocks, sp.used = l, s, sp.blockRefs[:0], sp.blocks[:0], 0
 	size := int64(0)
-	err := l.disk.places(s.ID, from, func(at place) bool {
-		if len(sp.places) > 0 && at.at < sp.places[0].at+size || at.Bytes <= 0 {
+	err := l.disk.blockRefs(s.ID, from, func(at blockRef) bool {
+		if len(sp.blockRefs) > 0 && at.at < sp.blockRefs[0].at+size || at.Bytes <= 0 {
 			return false
 		}
 		end := at.Bytes
-		if len(sp.places) > 0 {
-			end += at.at - sp.places[0].at
+		if len(sp.blockRefs) > 0 {
+			end += at.at - sp.blockRefs[0].at
 		}
 		if end < 0 || end > maxSpanBytes {
 			return false
 		}
-		sp.places, size = append(sp.places, at), end
-		return len(sp.places) < blocksInSpan
+		sp.blockRefs, size = append(sp.blockRefs, at), end
+		return len(sp.blockRefs) < blocksInSpan
 	})
-	if err != nil || len(sp.places) == 0 {
+	if err != nil || len(sp.blockRefs) == 0 {
 		return false
 	}
 	p.spans, sp.size, sp.read = append(p.spans, sp), int(size), make(chan struct{})
@@ -180,11 +180,11 @@ func (d *Disk) help(unread <-chan *span, helping <-chan struct{}) {
 func (sp *span) load() {
 	defer close(sp.read)
 	sp.data = slices.Grow(sp.data[:0], sp.size)[:sp.size]
-	if n, _ := sp.log.disk.readAt(sp.segment, sp.data, sp.places[0].at); n < sp.size {
+	if n, _ := sp.log.disk.readAt(sp.segment, sp.data, sp.blockRefs[0].at); n < sp.size {
 		return
 	}
-	for i, at := range sp.places {
-		b, err := at.decode(sp.log, sp.data[at.at-sp.places[0].at:][:at.Bytes], &sp.scratch[i])
+	for i, at := range sp.blockRefs {
+		b, err := at.decode(sp.log, sp.data[at.at-sp.blockRefs[0].at:][:at.Bytes], &sp.scratch[i])
 		if err != nil || len(b.Records) > maxSpanBytes {
 			sp.scratch[i] = nil
 			return

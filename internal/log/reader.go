@@ -23,26 +23,26 @@ func (d *Damage) Error() string {
 	return fmt.Sprintf("offsets %d to %d in %s: %v", d.First, d.End-1, d.File, d.Cause)
 }
 
-// place is one entry of the block index. The block's end offset is in its key.
-type place struct {
+// blockRef is one entry of the block index. The block's end offset is in its key.
+type blockRef struct {
 	Extent
 	at     int64
 	inline []byte // the block itself, if its segment has no file
 }
 
-func (p *place) layout(c *wire.Codec) {
+func (p *blockRef) layout(c *wire.Codec) {
 	for _, n := range []*int64{&p.First, &p.Bytes, &p.Latest, &p.at} {
 		wire.Int(c, n)
 	}
 	wire.Bytes(c, &p.inline)
 }
 
-// places visits the index of a segment from the block that holds offset.
-func (d *Disk) places(id uint64, offset int64, visit func(place) bool) error {
+// blockRefs visits the index of a segment from the block that holds offset.
+func (d *Disk) blockRefs(id uint64, offset int64, visit func(blockRef) bool) error {
 	var malformed error
 	from, to := keys.New(keys.Block).Uint(id).Int(offset+1), keys.New(keys.Block).Uint(id+1)
 	err := d.store.Scan(from.String(), to.String(), func(key, value []byte) bool {
-		p := place{Extent: Extent{End: keys.LastInt(key)}}
+		p := blockRef{Extent: Extent{End: keys.LastInt(key)}}
 		malformed = wire.Decode(value, p.layout)
 		return malformed == nil && visit(p)
 	})
@@ -53,7 +53,7 @@ func (d *Disk) places(id uint64, offset int64, visit func(place) bool) error {
 // record appended at or after t. It needs no lock.
 func (d *Disk) Since(s Segment, t int64) (offset int64, err error) {
 	offset = s.First
-	err = d.places(s.ID, 0, func(p place) bool {
+	err = d.blockRefs(s.ID, 0, func(p blockRef) bool {
 		offset = p.First
 		return p.Latest < t
 	})
@@ -74,11 +74,11 @@ type Reader struct {
 	prefetcher prefetcher
 
 	segment       uint64
-	ahead         []place // the index of the next few blocks of that segment
+	ahead         []blockRef // the index of the next few blocks of that segment
 	data, scratch []byte
 }
 
-const placesAhead = 32
+const refsAhead = 32
 
 // Load gives c the block of s that holds its offset. A *Damage leaves c where
 // it was. It may only mean that s was replaced meanwhile: ask Log.Holds.
@@ -100,7 +100,7 @@ func (r *Reader) Load(l *Log, s Segment, c *Cursor, limit int64) (err error) {
 }
 
 // decode verifies that data is the block that p stands for.
-func (p *place) decode(l *Log, data []byte, scratch *[]byte) (segment.Block, error) {
+func (p *blockRef) decode(l *Log, data []byte, scratch *[]byte) (segment.Block, error) {
 	b, err := segment.DecodeBlock(data, scratch)
 	if err == nil && (b.Log != l.ID || b.First != p.First || b.End != p.End) {
 		err = fmt.Errorf("%w: the block belongs elsewhere", segment.ErrCorrupt)
@@ -137,9 +137,9 @@ func (r *Reader) block(l *Log, s Segment, offset int64) (segment.Block, error) {
 }
 
 // find returns the first block of s that ends after offset.
-func (r *Reader) find(d *Disk, s Segment, offset int64) (place, error) {
+func (r *Reader) find(d *Disk, s Segment, offset int64) (blockRef, error) {
 	if r.segment == s.ID && len(r.ahead) > 0 && r.ahead[0].First <= offset {
-		if i := slices.IndexFunc(r.ahead, func(p place) bool { return p.End > offset }); i >= 0 {
+		if i := slices.IndexFunc(r.ahead, func(p blockRef) bool { return p.End > offset }); i >= 0 {
 			return r.ahead[i], nil
 		}
 	}
@@ -147,18 +147,18 @@ func (r *Reader) find(d *Disk, s Segment, offset int64) (place, error) {
 	// segment's entries hold its blocks, so only a reader with memory of its own keeps them.
 	want := 1
 	if r.segment == s.ID && !s.Inline || s.Inline && r.Reuse {
-		want = placesAhead
+		want = refsAhead
 	}
 	r.segment, r.ahead = s.ID, r.ahead[:0]
-	err := d.places(s.ID, offset, func(p place) bool {
+	err := d.blockRefs(s.ID, offset, func(p blockRef) bool {
 		r.ahead = append(r.ahead, p)
 		return len(r.ahead) < want
 	})
 	switch {
 	case err != nil:
-		return place{}, err
+		return blockRef{}, err
 	case len(r.ahead) == 0:
-		return place{}, &Damage{offset, s.End, d.name(s), errors.New("missing from the block index")}
+		return blockRef{}, &Damage{offset, s.End, d.name(s), errors.New("missing from the block index")}
 	}
 	p := r.ahead[0]
 	if s.Inline && !r.Reuse {
@@ -167,7 +167,7 @@ func (r *Reader) find(d *Disk, s Segment, offset int64) (place, error) {
 	return p, nil
 }
 
-func (r *Reader) read(d *Disk, s Segment, p place) ([]byte, error) {
+func (r *Reader) read(d *Disk, s Segment, p blockRef) ([]byte, error) {
 	if p.Bytes <= 0 || p.at < 0 || p.Bytes > segment.MaxBlockBytes+segment.BlockHeaderSize {
 		return nil, segment.ErrCorrupt
 	}

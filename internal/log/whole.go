@@ -13,7 +13,7 @@ import (
 
 // Files returns the segments of a checkpoint that have files, and their total size.
 func Files(kv store.Reader) (files []Segment, size int64, err error) {
-	err = Scan(kv, keys.New(keys.Segment), func(key, value []byte) error {
+	err = keys.New(keys.Segment).Each(kv, func(key string, value []byte) error {
 		s := Segment{ID: keys.UintAt(key, 9)}
 		err := wire.Decode(value, s.layout)
 		if !s.Inline {
@@ -53,6 +53,14 @@ func (l *Log) Blocks(visit func(segment.Block) error, damaged func(*Damage) erro
 		}
 	}
 	return nil
+}
+
+// Skip moves the end of a log that is being salvaged past offsets whose records are lost.
+func (l *Log) Skip(to int64) {
+	if to > l.Next {
+		l.seal()
+		l.Next = to
+	}
 }
 
 // Insert copies a block into a log that is being rebuilt, at the block's own

@@ -42,7 +42,7 @@ func (w *writer) add(b segment.Block) error {
 	p.Latest = b.Latest
 	switch {
 	case w.change.keep != nil:
-		return w.sift(b)
+		return w.filter(b)
 	case len(p.Records) == 0 && len(b.Records) >= size/2:
 		return w.emit(b)
 	}
@@ -50,8 +50,8 @@ func (w *writer) add(b segment.Block) error {
 	return nil
 }
 
-// sift adds the records of b that are to be kept, and gaps for the others.
-func (w *writer) sift(b segment.Block) error {
+// filter adds the records of b that are to be kept, and gaps for the others.
+func (w *writer) filter(b segment.Block) error {
 	p := &w.pending
 	for offset, r := range b.All() {
 		if !w.change.keep(offset, r) {
@@ -95,7 +95,7 @@ func (w *writer) emit(b segment.Block) error {
 	b.Log = w.change.log.ID
 	before := len(w.out)
 	w.out = d.encoder.Append(w.out, b, w.change.shape.Codec)
-	p := place{Extent: Extent{First: b.First, Bytes: int64(len(w.out) - before), Latest: b.Latest}, at: s.Bytes}
+	p := blockRef{Extent: Extent{First: b.First, Bytes: int64(len(w.out) - before), Latest: b.Latest}, at: s.Bytes}
 	w.change.plain, w.change.encoded = w.change.plain+int64(len(b.Records)), w.change.encoded+p.Bytes
 	if s.Inline {
 		p.inline, w.out = w.out, w.out[:0]

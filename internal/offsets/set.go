@@ -121,6 +121,17 @@ func (s *Set) next(from int64, present bool) int64 {
 	return int64(s.tree.root.next(s.tree.shift(), uint64(from), present))
 }
 
+// Slice returns a new set of the members in [from, to).
+func (s *Set) Slice(from, to int64) *Set {
+	part := new(Set)
+	for from = s.NextPresent(from); from < to; from = s.NextPresent(from) {
+		end := min(s.NextAbsent(from), to)
+		part.AddRange(from, end)
+		from = end
+	}
+	return part
+}
+
 // Count returns how many of the offsets in [from, to) are present. It reads the partly filled pages in between.
 func (s *Set) Count(from, to int64) int64 {
 	from, to = max(from, 0), min(to, s.end)

@@ -32,6 +32,10 @@ func Decode(data []byte, layout func(*Codec)) error {
 	return c.in.Err()
 }
 
+// More guards the fields that a later format added at the end of a layout. It is
+// false only when decoding a value that was stored without them.
+func (c *Codec) More() bool { return !c.decoding || len(c.in.Data) > 0 }
+
 // Int codes any integer as a signed varint.
 func Int[T ~int | ~int64 | ~uint8 | ~uint64](c *Codec, v *T) {
 	if c.decoding {

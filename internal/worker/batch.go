@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/spec"
 )
 
 // Decoder readies a batch for the caller's handler, and returns the call of that handler.
@@ -26,7 +26,7 @@ func (d Decoder[T]) call(batch []T) Call {
 // supply is where one worker's batches come from: a queue, or a member of a group.
 type supply[T any] interface {
 	// take appends at least one message to batch.
-	take(ctx context.Context, want engine.Want, batch []T) ([]T, error)
+	take(ctx context.Context, want spec.Want, batch []T) ([]T, error)
 	size(T) int
 
 	// alone reports whether nothing is to be taken after the last take, until that has ended.
@@ -53,7 +53,7 @@ type loaded[T any] struct {
 
 // batcher is one worker of ConsumeBatch.
 type batcher[T any] struct {
-	*crew
+	*pool
 	supply supply[T]
 	decode Decoder[T]
 
@@ -120,7 +120,7 @@ func (b *batcher[T]) readAhead(handled <-chan struct{}) {
 }
 
 // load takes messages until the batch is full, or MaxWait has passed since the first.
-func (b *batcher[T]) load(l *loaded[T], want engine.Want) (err error) {
+func (b *batcher[T]) load(l *loaded[T], want spec.Want) (err error) {
 	if l.batch, err = b.supply.take(b.taking, want, l.batch); err != nil {
 		return err
 	}

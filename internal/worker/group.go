@@ -4,21 +4,22 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/millrace/millrace/internal/engine"
+	"github.com/millrace/millrace/internal/group"
+	"github.com/millrace/millrace/internal/spec"
 )
 
-// Group hands g's records to handle, one at a time, until ctx ends, the engine stops,
+// Group hands g's records to handle, one at a time, until ctx ends, the broker stops,
 // or a record fails for good and may not be skipped.
-func Group(ctx context.Context, g *engine.Group, opts Options, handle func(context.Context, *engine.Polled) error) error {
-	return runMembers(ctx, g, opts, func(c *crew, m member) (err error) {
-		var polled []engine.Polled
-		var done engine.Mark
+func Group(ctx context.Context, g *group.Group, opts Options, handle func(context.Context, *group.Polled) error) error {
+	return runMembers(ctx, g, opts, func(p *pool, m member) (err error) {
+		var polled []group.Polled
+		var done group.Receipt
 		for err == nil {
-			polled, err = m.Poll(c.taking, done, engine.Want{Count: 1, Handled: true}, polled[:0])
-			if done = (engine.Mark{}); err != nil {
-				err = c.passOver(err)
-			} else if o := c.call(1, func(ctx context.Context) error { return handle(ctx, &polled[0]) }); o.err == nil {
-				done = polled[0].Mark
+			polled, err = m.Poll(p.taking, done, spec.Want{Count: 1, Handled: true}, polled[:0])
+			if done = (group.Receipt{}); err != nil {
+				err = p.passOver(err)
+			} else if o := p.call(1, func(ctx context.Context) error { return handle(ctx, &polled[0]) }); o.err == nil {
+				done = polled[0].Receipt
 			} else {
 				_, err = m.end(polled, o)
 			}
@@ -29,13 +30,13 @@ func Group(ctx context.Context, g *engine.Group, opts Options, handle func(conte
 }
 
 // GroupBatches is Group for a handler of batches.
-func GroupBatches(ctx context.Context, g *engine.Group, opts Options, decode Decoder[engine.Polled]) error {
-	return runMembers(ctx, g, opts, func(c *crew, m member) error {
-		return (&batcher[engine.Polled]{crew: c, supply: m, decode: decode}).work()
+func GroupBatches(ctx context.Context, g *group.Group, opts Options, decode Decoder[group.Polled]) error {
+	return runMembers(ctx, g, opts, func(p *pool, m member) error {
+		return (&batcher[group.Polled]{pool: p, supply: m, decode: decode}).work()
 	})
 }
 
-func runMembers(ctx context.Context, g *engine.Group, opts Options, work func(*crew, member) error) error {
+func runMembers(ctx context.Context, g *group.Group, opts Options, work func(*pool, member) error) error {
 	if err := opts.complete(); err != nil {
 		return err
 	}
@@ -43,30 +44,30 @@ func runMembers(ctx context.Context, g *engine.Group, opts Options, work func(*c
 	if err != nil {
 		return err
 	}
-	return run(ctx, g.Entity, opts, func(c *crew, worker int) error {
+	return run(ctx, g.Entity, opts, func(p *pool, worker int) error {
 		defer members[worker].Close()
-		err := work(c, member{members[worker], g})
-		c.stop(err) // before another worker inherits the record that failed
+		err := work(p, member{members[worker], g})
+		p.stop(err) // before another worker inherits the record that failed
 		return err
 	})
 }
 
 type member struct {
-	*engine.Member
-	group *engine.Group
+	*group.Member
+	group *group.Group
 }
 
-func (m member) take(ctx context.Context, want engine.Want, batch []engine.Polled) ([]engine.Polled, error) {
-	return m.Poll(ctx, engine.Mark{}, want, batch)
+func (m member) take(ctx context.Context, want spec.Want, batch []group.Polled) ([]group.Polled, error) {
+	return m.Poll(ctx, group.Receipt{}, want, batch)
 }
 
-func (member) size(p engine.Polled) int                        { return len(p.Record.Body()) }
-func (m member) alone() bool                                   { return m.Alone() }
-func (m member) current(batch []engine.Polled) []engine.Polled { return m.Current(batch) }
-func (m member) giveBack([]engine.Polled)                      { _ = m.Rewind() } // the next Poll meets its error
-func (member) giveBackEarly([]engine.Polled)                   {}                 // a rewind could move a partition from under its handler
+func (member) size(p group.Polled) int                       { return len(p.Record.Body()) }
+func (m member) alone() bool                                 { return m.Alone() }
+func (m member) current(batch []group.Polled) []group.Polled { return m.Current(batch) }
+func (m member) giveBack([]group.Polled)                     { _ = m.Rewind() } // the next Poll meets its error
+func (member) giveBackEarly([]group.Polled)                  {}                 // a rewind could move a partition from under its handler
 
-func (m member) end(batch []engine.Polled, o outcome) (clean bool, err error) {
+func (m member) end(batch []group.Polled, o outcome) (clean bool, err error) {
 	switch {
 	case o.excused, o.err == errGoexit: //nolint:errorlint // this very value
 		return false, o.err
@@ -76,7 +77,7 @@ func (m member) end(batch []engine.Polled, o outcome) (clean bool, err error) {
 	fatal, err := m.Fail(batch, o.failure)
 	if fatal {
 		err = fmt.Errorf("millrace: %v stopped at offset %d of topic %q, partition %d: %w",
-			m.group, batch[0].Offset, batch[0].Claim.Topic, batch[0].Claim.Partition, o.err)
+			m.group, batch[0].Offset, batch[0].Assignment.Topic, batch[0].Assignment.Partition, o.err)
 	}
 	return false, err
 }

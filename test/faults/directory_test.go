@@ -65,7 +65,7 @@ func TestRefusedDirectoryIsLeftAsItWas(t *testing.T) {
 	}{
 		{"other files", t.TempDir(), "notes.txt", "mine", millrace.ErrInvalid},
 		{"another program's FORMAT", t.TempDir(), "FORMAT", "mine", millrace.ErrInvalid},
-		{"a newer format", usedDirectory(t), "FORMAT", "millrace format 2\n", millrace.ErrConflict},
+		{"a newer format", usedDirectory(t), "FORMAT", "millrace format 3\n", millrace.ErrConflict},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			kit.Check(os.WriteFile(filepath.Join(c.dir, c.file), []byte(c.text), 0o600))

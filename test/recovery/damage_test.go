@@ -115,7 +115,7 @@ func TestDamageToAnyFileIsHarmlessOrReported(t *testing.T) {
 func checkDamaged(t *testing.T, m *machine, whole map[string]string, want []string) {
 	before := m.files()
 	verified, verifyErr := millrace.Verify(t.Context(), m.dir, nil)
-	if errors.Is(verifyErr, millrace.ErrConflict) && before["FORMAT"] != "millrace format 1\n" {
+	if errors.Is(verifyErr, millrace.ErrConflict) && before["FORMAT"] != "millrace format 2\n" {
 		return // the damage made it a later format, which is refused as such
 	}
 	if verifyErr != nil {

@@ -1,0 +1,230 @@
+package core
+
+import (
+	"context"
+
+	"github.com/millrace/millrace/internal/journal"
+	"github.com/millrace/millrace/internal/keys"
+	"github.com/millrace/millrace/internal/log"
+	"github.com/millrace/millrace/internal/op"
+	"github.com/millrace/millrace/internal/store"
+	"github.com/millrace/millrace/internal/wire"
+)
+
+// checkpointer is the goroutine that moves memory to disk.
+type checkpointer struct {
+	wake         chan struct{}
+	wanted, busy bool
+	dirty        []*Entity
+	cut          int64 // the journal position of the latest checkpoint
+	snapshots    int   // that are open; no file is deleted while there are any
+
+	begun, finished int64
+	waiters         Waitlist
+}
+
+// keyBytes is the memory of the keys that await a checkpoint, and as much again for
+// storing them.
+func (c *Core) keyBytes() int64 { return 2 * (c.keys.Bytes() + c.keys.FrozenBytes()) }
+
+// pending measures the work that has piled up for a checkpoint: memory to free, copies
+// of a fan-out to write, or journal to replay after a crash.
+func (c *Core) pending() int64 {
+	copies := c.disk.UnstoredBytes
+	if c.config.Options.MaxDiskBytes == 0 && !c.config.Files.Tight() {
+		copies /= 8 // with room to spare, give consumers longer to settle them
+	}
+	return max(c.disk.TailBytes+c.keyBytes(), copies, c.flusher.head-c.checkpoints.cut)
+}
+
+// checkpointAt is how much pending work starts a checkpoint.
+func (c *Core) checkpointAt() int64 {
+	if c.config.Files.Tight() {
+		return c.step()
+	}
+	// Large dedup filters take their memory from here.
+	return max(c.sizes.checkpoint-c.budget.filterBytes/3, c.sizes.checkpoint/2)
+}
+
+// MemoryFull reports whether twice a checkpoint's work has piled up, or enough keys for
+// one while another is under way: their batch is made whole in memory.
+func (c *Core) MemoryFull() bool {
+	at := c.checkpointAt()
+	return c.pending() >= 2*at || 2*c.keys.Bytes() >= at && c.checkpoints.busy
+}
+
+// AwaitMemory holds back a call that would add to memory while that is full. It expects
+// the lock.
+func (c *Core) AwaitMemory(ctx context.Context) error {
+	for c.err == nil && c.MemoryFull() && !c.config.Options.ReadOnly {
+		c.CheckpointSoon()
+		if err := c.Wait(ctx, &c.checkpoints.waiters); err != nil {
+			return err
+		}
+	}
+	return c.err
+}
+
+// CheckpointSoon starts a checkpoint, unless one is under way.
+func (c *Core) CheckpointSoon() {
+	if !c.checkpoints.busy {
+		c.requestCheckpoint()
+	}
+}
+
+func (c *Core) requestCheckpoint() {
+	k := &c.checkpoints
+	k.wanted, k.busy = true, true
+	Signal(k.wake)
+}
+
+// NextCheckpoint is the number of the checkpoint that will hold the current entry.
+func (c *Core) NextCheckpoint() int64 { return c.checkpoints.begun + 1 }
+
+// IsCheckpointed reports whether the checkpoint with a number has finished.
+func (c *Core) IsCheckpointed(number int64) bool { return number <= c.checkpoints.finished }
+
+// AwaitCheckpoint returns once a checkpoint holds everything so far. It expects the lock.
+func (c *Core) AwaitCheckpoint(ctx context.Context) error {
+	c.requestCheckpoint()
+	for goal := c.NextCheckpoint(); !c.IsCheckpointed(goal); {
+		if err := c.Wait(ctx, &c.checkpoints.waiters); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Core) runCheckpointer() {
+	k := &c.checkpoints
+	for stopped := false; !stopped; {
+		<-k.wake
+		c.storing.Lock()
+		c.mu.Lock()
+		stopped = c.err != nil
+		if !stopped && k.wanted {
+			k.wanted = false
+			k.begun++
+			c.Fail(c.checkpoint(false))
+			k.finished++
+			k.busy = k.wanted
+			if c.pending() >= c.checkpointAt() {
+				c.requestCheckpoint()
+			}
+			k.waiters.WakeAll()
+			c.watchers.WakeAll()
+		}
+		c.mu.Unlock()
+		c.storing.Unlock()
+	}
+}
+
+// checkpoint stores everything so far and frees the journal behind it. It needs
+// c.storing, and lets go of the lock while it writes.
+func (c *Core) checkpoint(closing bool) error {
+	c.participant.BeforeSeal()
+	if _, err := c.Commit(); err != nil {
+		return err
+	}
+	mark, err := c.journal.Cut()
+	if err != nil {
+		return err
+	}
+	c.checkpoints.cut = mark.Position
+	work := c.budget.takeMaintenance(closing)
+	stored, err := c.storeState(mark, closing)
+	if err != nil {
+		return err
+	}
+	c.checkpoints.waiters.WakeAll() // the memory is free already
+	for _, n := range stored {
+		if n.Writable() == nil {
+			n.owner.AfterCheckpoint()
+		}
+	}
+	if _, err := c.Commit(); err != nil {
+		return err
+	}
+	return c.maintain(work)
+}
+
+// storeState writes what has changed, and the mark from which to replay the rest.
+// The order is what makes it safe: segment files are synced, then the store takes
+// one atomic batch, and only then is anything older deleted or overwritten.
+func (c *Core) storeState(mark journal.Mark, closed bool) (stored []*Entity, err error) {
+	var changes []*log.Change
+	stored, c.checkpoints.dirty = c.checkpoints.dirty, nil
+	for _, n := range stored {
+		n.dirty = false
+		if !n.deleted {
+			c.keys.Set(keys.New(keys.State).Uint(n.id).String(), wire.Encode(n.State().Layout))
+		}
+		for l := range n.owner.Logs {
+			changes = append(changes, l.plan())
+		}
+	}
+	root := Root{Mark: mark, NextID: c.nextID, Closed: closed, Format: op.Format, Sequence: c.entry.sequence}
+	c.keys.Set(RootKey, wire.Encode(root.Layout))
+	frozen := c.keys.Freeze()
+	c.checkpoints.waiters.WakeAll() // there is room for keys again
+	if err := c.write(changes, frozen.WriteTo); err != nil {
+		return nil, err
+	}
+	c.keys.Thaw()
+	if c.journal != nil {
+		c.mu.Unlock()
+		defer c.mu.Lock()
+		err = c.journal.Record(journal.Latest{Sequence: root.Sequence, Mark: mark})
+	}
+	return stored, err
+}
+
+// write stores changes to logs, and then whatever more adds, in one batch. It
+// needs c.storing, and lets go of the lock meanwhile.
+func (c *Core) write(changes []*log.Change, more func(store.Batch)) error {
+	c.mu.Unlock()
+	err := c.config.Store.Write(func(b store.Batch) error {
+		err := c.disk.Write(b, changes)
+		if err == nil && more != nil {
+			more(b)
+		}
+		return err
+	})
+	storeBytes := c.config.Store.DiskBytes()
+	c.mu.Lock()
+	if err != nil {
+		return err
+	}
+	c.budget.storeBytes = storeBytes
+	for _, change := range changes {
+		change.Install()
+	}
+	return nil
+}
+
+// reap deletes the files that nothing names any more. It needs c.storing, and
+// lets go of the lock meanwhile.
+func (c *Core) reap() {
+	if c.checkpoints.snapshots == 0 {
+		c.mu.Unlock()
+		c.disk.Reap()
+		c.mu.Lock()
+	}
+}
+
+// StoreCopy makes a checkpoint of a broker that is being filled without a journal, and
+// has not been started. Unless it is the last, it does so only if enough has piled up.
+// It takes the lock.
+func (c *Core) StoreCopy(last bool) error {
+	if !last && c.unstored() < c.sizes.checkpoint {
+		return nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.entry.reset()
+	if c.failure != nil {
+		return c.failure
+	}
+	_, err := c.storeState(journal.Mark{}, true)
+	return err
+}

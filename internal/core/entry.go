@@ -1,0 +1,157 @@
+package core
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+
+	"github.com/millrace/millrace/internal/errs"
+	"github.com/millrace/millrace/internal/journal"
+	"github.com/millrace/millrace/internal/op"
+)
+
+// entry is the journal entry being made.
+type entry struct {
+	op.Builder
+	sequence uint64 // of the entry before it
+
+	batch   *[]byte // the buffer that holds records, and becomes the entry
+	records []byte  // what Log.Publish takes its runs from
+	copied  []byte  // a lasting copy of the run of records that begins at copyAt
+	copyAt  int
+	origin  origin
+
+	appended []*Log
+	mustSync bool // its caller waits for a flush, and what it appends is hidden until then
+
+	parsed op.Op // kept here so that replaying allocates none
+}
+
+// origin is the last log to have copied a run of the entry's records. Other logs that
+// take the same run can alias its memory.
+type origin struct {
+	log         *Log
+	from, to    int
+	first, next int64
+}
+
+// lastingCopy returns a copy of a run of the records, the same for each log of a fan-out.
+func (n *entry) lastingCopy(from, to int) []byte {
+	if n.copyAt != from || len(n.copied) != to-from {
+		n.copyAt, n.copied = from, bytes.Clone(n.records[from:to])
+	}
+	return n.copied
+}
+
+func (n *entry) finish() []byte {
+	if n.batch == nil {
+		return n.Finish(nil)
+	}
+	*n.batch = n.Finish(*n.batch)
+	return *n.batch
+}
+
+func (n *entry) reset() {
+	n.Reset(n.sequence + 1)
+	for _, l := range n.appended {
+		l.inEntry, l.published = false, false
+	}
+	n.appended, n.mustSync = n.appended[:0], false
+	if n.records != nil {
+		n.batch, n.records, n.copied, n.origin.log = nil, nil, nil, nil
+	}
+}
+
+// Entry is where a change notes its operation.
+func (c *Core) Entry() *op.Builder { return &c.entry.Builder }
+
+// Sequence is the number of the last entry.
+func (c *Core) Sequence() uint64 { return c.entry.sequence }
+
+// SetBatch gives the entry its records, which follow op.Prefix spare bytes in the
+// buffer. Commit appends the rest of the entry there, which saves a copy.
+func (c *Core) SetBatch(buffer *[]byte) {
+	c.entry.batch, c.entry.records = buffer, (*buffer)[op.Prefix:]
+}
+
+// RequireFlush, given true, hides all that the entry appends until it has been flushed.
+// Commit then gives the caller a position to wait for.
+func (c *Core) RequireFlush(required bool) { c.entry.mustSync = c.entry.mustSync || required }
+
+// HasAppended reports whether the entry appends to any log.
+func (c *Core) HasAppended() bool { return len(c.entry.appended) > 0 }
+
+// Commit appends the entry to the journal, and shows what it appended now or after the
+// next flush. It returns the position that a publisher must wait for, or zero. It
+// returns an error only if the broker has failed.
+func (c *Core) Commit() (required int64, err error) {
+	if c.entry.Empty() {
+		c.entry.mustSync, c.entry.batch = false, nil
+		return 0, c.failure
+	}
+	return c.commit()
+}
+
+var errOwnEntry = errors.New("a broker that is read-only or a follower has made a change of its own")
+
+func (c *Core) commit() (required int64, err error) {
+	defer c.entry.reset()
+	if c.passive {
+		c.Fail(errOwnEntry)
+	}
+	if c.failure != nil {
+		return 0, c.failure
+	}
+	return c.append(c.entry.finish())
+}
+
+// number counts an entry that has been made, and shows it to the host's tap.
+func (c *Core) number(entry []byte) {
+	c.entry.sequence++
+	if tap := c.config.Host.Tap; tap != nil {
+		tap(entry[journal.HeaderSize:])
+	}
+}
+
+// append writes the bytes of the current entry, whose operations memory already reflects.
+func (c *Core) append(entry []byte) (required int64, err error) {
+	n, f := &c.entry, &c.flusher
+	c.number(entry)
+	if err := c.journal.Append(entry); err != nil {
+		c.Fail(err)
+		return 0, fmt.Errorf("%w: %w", errs.ErrOutcomeUnknown, c.failure)
+	}
+	f.head = c.journal.Head()
+	for _, l := range n.appended {
+		n.mustSync = n.mustSync || l.hide && l.published
+	}
+	for _, l := range n.appended {
+		if !n.mustSync && !l.hide || l.visible == l.Next {
+			l.Show(l.Next)
+			continue
+		}
+		if !l.hidden {
+			l.hidden, f.hidden = true, append(f.hidden, l)
+		}
+		if !n.mustSync { // nobody else will ask for the flush
+			l.entity.required = f.head
+			f.request()
+		}
+	}
+	if !f.ticking {
+		f.ticking = true
+		f.ticker.Reset(tickInterval)
+	}
+	if !c.checkpoints.busy && c.pending() >= c.checkpointAt() {
+		c.requestCheckpoint()
+	}
+	c.watchers.WakeAll()
+	if n.mustSync {
+		return f.head, nil
+	}
+	return 0, nil
+}
+
+// BeginBitmap begins an ack bitmap in a line of the staging file that no other is using.
+// The caller commits an operation that names it before setting any bit.
+func (c *Core) BeginBitmap(line int) journal.Bitmap { return c.journal.Bitmap(line) }

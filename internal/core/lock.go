@@ -1,0 +1,179 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"runtime"
+	"sync"
+
+	"github.com/millrace/millrace/internal/errs"
+	"github.com/millrace/millrace/internal/spec"
+)
+
+// A call takes the lock through View or Change, or takes it with Lock and gives it up
+// with Unlock or UnlockAndWait. In between, these let go of it and take it again, so
+// whatever was read before them must be checked after: Unlocked, Wait, Yield, CatchUp,
+// Log.Load given a reader, Log.Rewrite, and every function whose name begins with Await.
+
+// mutex is a sync.Mutex that backs off before it queues. Calls hold it for a fraction
+// of a microsecond, and two processors that take turns at that pace spend most of
+// their time passing cache lines. Backing off lets the holder make several calls.
+type mutex struct{ sync.Mutex }
+
+func (m *mutex) Lock() {
+	if !m.TryLock() {
+		m.backOff()
+	}
+}
+
+func (m *mutex) backOff() {
+	for range 4 {
+		for range 6000 { // about two microseconds; it counts, since a test's clock may stand still
+		}
+		if m.TryLock() {
+			return
+		}
+	}
+	m.Mutex.Lock()
+}
+
+// Lock takes the lock.
+func (c *Core) Lock() { c.mu.Lock() }
+
+// Unlock commits the entry and lets go of the lock. It returns err, unless the broker
+// has failed and err does not say so.
+func (c *Core) Unlock(err error) error {
+	if _, failed := c.Commit(); failed != nil && !errors.Is(err, errs.ErrFailed) {
+		err = failed
+	}
+	c.mu.Unlock()
+	return err
+}
+
+// Everything is the journal position that stands for all entries so far.
+const Everything = math.MaxInt64
+
+// UnlockAndWait lets go of the lock, and waits until the journal has been flushed up to
+// a position. The entry must have been committed.
+func (c *Core) UnlockAndWait(ctx context.Context, position int64) error {
+	f := &c.flusher
+	if position = min(position, f.head); position <= f.flushed || c.config.Options.InMemory {
+		c.mu.Unlock()
+		return nil
+	}
+	if err := c.err; err != nil {
+		c.mu.Unlock()
+		return err
+	}
+	s := c.sleeper()
+	if position <= f.sealed {
+		f.current = append(f.current, s)
+	} else {
+		f.next = append(f.next, s)
+		f.queued.Add(1)
+		f.request()
+	}
+	c.mu.Unlock()
+	woken, err := s.sleep(ctx)
+	if woken {
+		c.sleepers.Put(s)
+	}
+	return err
+}
+
+// Unconfirmed turns an error of UnlockAndWait into one for a caller whose change has
+// been made. It returns nil for nil.
+func Unconfirmed(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: the change was made but is not known to be durable: %w", errs.ErrOutcomeUnknown, err)
+}
+
+// View runs fn under the lock, unless the broker has stopped.
+func (c *Core) View(fn func() error) error {
+	c.mu.Lock()
+	if err := c.err; err != nil {
+		c.mu.Unlock()
+		return err
+	}
+	return c.Unlock(fn())
+}
+
+// Change runs fn under the lock, unless nothing can be changed. If fn succeeds, Change
+// returns once everything so far is as durable as the level says.
+func (c *Core) Change(ctx context.Context, level spec.Durability, fn func() error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	err := c.Writable()
+	if err == nil {
+		err = fn()
+	}
+	if err == nil {
+		_, err = c.Commit()
+	}
+	if err != nil || level == spec.Written {
+		return c.Unlock(err)
+	}
+	return Unconfirmed(c.UnlockAndWait(ctx, Everything))
+}
+
+// Unlocked commits the entry, and runs fn without the lock.
+func (c *Core) Unlocked(fn func()) error {
+	if _, err := c.Commit(); err != nil {
+		return err
+	}
+	c.mu.Unlock()
+	fn()
+	c.mu.Lock()
+	return nil
+}
+
+// Yield lets others have the lock in the middle of long work, and holds that work back
+// while a checkpoint frees memory. It expects the lock.
+func (c *Core) Yield(ctx context.Context) (err error) {
+	if failed := c.Unlocked(func() {
+		runtime.Gosched()
+		err = ctx.Err()
+	}); failed != nil {
+		return failed
+	}
+	if err != nil {
+		return err
+	}
+	return c.AwaitMemory(ctx)
+}
+
+// Semaphore is a lock that is waited for with a context. Make it with room for one.
+type Semaphore chan struct{}
+
+// Acquire takes s, unless ctx ends or the broker stops first. The caller does not hold
+// the Core's lock.
+func (c *Core) Acquire(ctx context.Context, s Semaphore) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	select {
+	case s <- struct{}{}:
+		return nil
+	default:
+		// A channel hands over to its first waiter, so a queue of brief holders would last
+		// for ever, and each would park. Yielding before joining it lets it drain.
+		runtime.Gosched()
+	}
+	select {
+	case s <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-c.done:
+		return c.Err()
+	}
+}
+
+// Release gives s up.
+func (s Semaphore) Release() { <-s }

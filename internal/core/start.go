@@ -1,0 +1,72 @@
+package core
+
+import (
+	"iter"
+
+	"github.com/millrace/millrace/internal/journal"
+	"github.com/millrace/millrace/internal/log"
+	"github.com/millrace/millrace/internal/op"
+)
+
+// Resume goes on from the checkpoint that has a root.
+func (c *Core) Resume(root Root) {
+	c.nextID, c.entry.sequence = max(c.nextID, root.NextID), root.Sequence
+	c.entry.reset()
+}
+
+// Begin starts a new epoch of the journal with a checkpoint of all that has been
+// recovered. So nothing is exposed that was only in the page cache, and no leftover of
+// an older epoch can ever pass for an entry.
+//
+// What recovery has added to the entry becomes the broker's first. That entry is never
+// empty, so each run of a broker has a sequence number of its own, and the checkpoint
+// of an earlier run is always older.
+func (c *Core) Begin(entities iter.Seq[*Entity]) (err error) {
+	var logs []*log.Log
+	addLogs := func(n *Entity) {
+		for l := range n.owner.Logs {
+			logs, l.visible = append(logs, &l.Log), l.Next
+		}
+	}
+	for n := range entities {
+		addLogs(n)
+	}
+	for _, n := range c.checkpoints.dirty {
+		if n.deleted {
+			addLogs(n)
+		}
+	}
+	if err := c.disk.Tidy(logs); err != nil {
+		return err
+	}
+	var mark journal.Mark
+	if c.journal, mark, err = journal.Open(c.config.Files, c.config.Dir, c.sizes.ring); err != nil {
+		return err
+	}
+	if !c.passive {
+		c.entry.Add(op.Restart)
+		c.number(c.entry.finish())
+	}
+	c.entry.reset()
+	if _, err := c.storeState(mark, false); err != nil {
+		return err
+	}
+	if err := c.journal.Begin(mark); err != nil {
+		return err
+	}
+	c.disk.Reap()
+	return c.resizeReserve()
+}
+
+// Abandon drops what recovery has added to the entry, after Begin has failed or in its place.
+func (c *Core) Abandon() { c.entry.reset() }
+
+// Start runs the broker's goroutines, and any more that end when Done is closed. It is
+// called after Begin, without the lock.
+func (c *Core) Start(more ...func()) {
+	c.writeReports()
+	c.reports.live = true
+	for _, run := range append(more, c.runFlusher, c.runScheduler, c.runCheckpointer) {
+		c.background.Go(run)
+	}
+}

@@ -1,0 +1,81 @@
+package destination
+
+import (
+	"time"
+
+	"github.com/millrace/millrace/internal/dedup"
+	"github.com/millrace/millrace/internal/op"
+	"github.com/millrace/millrace/internal/spec"
+)
+
+// FindID looks for a message with an ID within the DedupWindow, and says where it went.
+func (d *Destination) FindID(id string, now int64) (at spec.Position, found bool, err error) {
+	e, found, err := d.ids.Find(d.Core().Keys(), id, now-int64(d.Spec().DedupWindow))
+	return spec.Position{Partition: e.Partition, Offset: e.Offset}, found, err
+}
+
+// RememberID records the ID of a message that d has just taken.
+func (d *Destination) RememberID(id string, now int64, at spec.Position) {
+	c, window := d.Core(), d.Spec().DedupWindow
+	if capacity, due := d.ids.Next(now, int64(window), c.AddFilterBytes(0)); due {
+		d.addGeneration(c.NextID(), now, capacity)
+		d.idsAlarm.Set(spec.Later(now, window))
+	}
+	d.addID(id, dedup.Entry{At: now, Partition: at.Partition, Offset: at.Offset})
+}
+
+// IDSpaces yields the key spaces that hold d's dedup IDs.
+func (d *Destination) IDSpaces(yield func(uint64) bool) { d.ids.Spaces(yield) }
+
+// expireIDs forgets the IDs whose window has passed, and refills the filters of the
+// others after a restart.
+func (d *Destination) expireIDs(now int64) {
+	window := d.Spec().DedupWindow
+	latest, ok := d.ids.Oldest()
+	for ; ok && spec.Later(latest, window) <= now; latest, ok = d.ids.Oldest() {
+		d.dropGeneration()
+	}
+	if !ok {
+		return
+	}
+	// After an error the filter stays cold, and a publisher that needs the same
+	// part of the store is told.
+	if worked, err := d.ids.Warm(d.Core().Keys()); worked && err == nil {
+		d.idsAlarm.Set(spec.Later(now, time.Millisecond))
+	} else {
+		d.idsAlarm.Set(spec.Later(latest, window))
+	}
+}
+
+func (d *Destination) addGeneration(space uint64, now, capacity int64) {
+	d.Core().Entry().Add(op.AddGeneration, int64(d.ID()), int64(space), now, capacity)
+	d.Core().UseID(space)
+	d.changeIDs(func() { d.ids.Begin(space, now, capacity) })
+	d.Touch()
+}
+
+func (d *Destination) addID(id string, e dedup.Entry) {
+	entry := d.Core().Entry()
+	entry.Add(op.AddID, int64(d.ID()), e.At, int64(e.Partition), e.Offset)
+	entry.Text(id)
+	d.ids.Add(d.Core().DerivedKeys(), id, e)
+	d.Touch()
+}
+
+func (d *Destination) dropGeneration() {
+	d.Core().Entry().Add(op.DropGeneration, int64(d.ID()))
+	d.forgetOldestIDs()
+	d.Touch()
+}
+
+func (d *Destination) forgetOldestIDs() {
+	d.changeIDs(func() { d.ids.Forget(d.Core().DerivedKeys()) })
+	d.Core().NoteGarbage()
+}
+
+// changeIDs runs a change to the generations, and accounts for their filters' memory.
+func (d *Destination) changeIDs(change func()) {
+	before := d.ids.Bytes()
+	change()
+	d.Core().AddFilterBytes(d.ids.Bytes() - before)
+}

@@ -1,0 +1,156 @@
+package destination
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/millrace/millrace/internal/core"
+	"github.com/millrace/millrace/internal/keys"
+	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/store"
+	"github.com/millrace/millrace/internal/wire"
+	"github.com/millrace/millrace/segment"
+)
+
+// TimerKind says what a timer is for. Timers live in the store, in order of due time, so
+// any number of them takes no memory. A key is the due time, the kind, and the rest.
+type TimerKind byte
+
+// The kinds, with the rest of the key and the value.
+const (
+	Scheduled TimerKind = 's' // serial: a message that waits for its DeliverAt
+	Retry     TimerKind = 'r' // serial: a message that waits out its backoff
+	Sweep     TimerKind = 'x' // log, run: nothing; some of those offsets may have expired
+)
+
+const timerKindAt = keys.SpaceSize + 8
+
+// Timer is a timer as it is stored.
+type Timer store.Row
+
+// Due is when t is to fire.
+func (t Timer) Due() int64 { return int64(keys.UintAt(t.Key, keys.SpaceSize)) }
+
+// Kind is what t is for.
+func (t Timer) Kind() TimerKind { return TimerKind(t.Key[min(timerKindAt, len(t.Key)-1)]) }
+
+// Numbers returns the first and the last of those that follow the kind in t's key.
+func (t Timer) Numbers() (first uint64, last int64) {
+	return keys.UintAt(t.Key, timerKindAt+1), keys.LastInt(t.Key)
+}
+
+// Record returns the message that t holds, or nil.
+func (t Timer) Record() segment.Record { return WholeRecord(t.Value) }
+
+// WholeRecord returns nil unless value is exactly one record.
+func WholeRecord(value []byte) segment.Record {
+	if r, _ := segment.Cut(value); len(r) == len(value) {
+		return r
+	}
+	return nil
+}
+
+// MustGet returns a record that the store has to hold. If it does not, the broker
+// fails, and what the caller does with the stand-in is never committed.
+func (d *Destination) MustGet(key string) segment.Record {
+	value, _, err := d.Core().Keys().Get(key)
+	r := WholeRecord(value)
+	if err == nil && r == nil {
+		err = fmt.Errorf("a message of %v is missing from the store: %w", d, wire.ErrMalformed)
+	}
+	d.Core().Fail(err)
+	if r == nil {
+		r, _ = segment.Cut(nil)
+	}
+	return r
+}
+
+// timers is what a destination keeps of its timers in memory.
+type timers struct {
+	alarm core.Alarm
+	from  string // no timer is before this key; it saves stepping over deleted ones
+
+	// Scheduled messages up to a serial are known to be durable. The other two serials
+	// will be once the journal is flushed that far.
+	durable         int64
+	earlier, latest serialAt
+}
+
+type serialAt struct{ serial, position int64 }
+
+func (t *timers) noteFlushed(c *core.Core) {
+	if c.IsFlushed(t.earlier.position) {
+		t.durable, t.earlier = max(t.durable, t.earlier.serial), t.latest
+	}
+	if c.IsFlushed(t.latest.position) {
+		t.durable = t.latest.serial
+	}
+}
+
+// RoomPoll is how often to look for disk space that another program may have freed.
+const RoomPoll = 100 * time.Millisecond
+
+// readsAtOnce is how many blocks one ring of the alarm may read.
+const readsAtOnce = 16
+
+// TimerKey begins the key of a timer.
+func (d *Destination) TimerKey(due int64, kind TimerKind) keys.Key {
+	return keys.In(d.Space(), keys.Timer).Int(due).Byte(byte(kind))
+}
+
+// SetTimer stores a timer, and takes ownership of its value.
+func (d *Destination) SetTimer(t Timer) {
+	if d.Count(spec.TimerSerial) == 0 {
+		d.Add(spec.TimerSerial, 1) // so that Resume looks for timers
+	}
+	d.Core().Put(t.Key, t.Value)
+	d.timers.from = min(d.timers.from, t.Key)
+	d.timers.alarm.Set(t.Due())
+}
+
+// firstTimerKey is where to begin a search for the timer that is due soonest.
+func (d *Destination) firstTimerKey() string {
+	return max(d.timers.from, keys.In(d.Space(), keys.Timer).String())
+}
+
+func (d *Destination) fireTimers(now int64) {
+	c, t := d.Core(), &d.timers
+	due, _, err := store.Page(c.Keys(), d.firstTimerKey(), d.TimerKey(now+1, 0).String(), core.StepsAtOnce)
+	if len(due) > 0 {
+		t.from = due[len(due)-1].Key // firing may set earlier ones, and lower it again
+	}
+	t.noteFlushed(c)
+	reads, notBefore := 0, int64(0)
+	for _, row := range due {
+		if !d.mayFire(Timer(row)) {
+			t.from, notBefore = min(t.from, row.Key), spec.Later(now, RoomPoll)
+			break
+		}
+		read, ok := d.Rules.Fire(Timer(row), now)
+		if !ok {
+			c.Fail(fmt.Errorf("a timer of %v: %w", d, wire.ErrMalformed))
+		}
+		if reads += read; reads == readsAtOnce || c.Failure() != nil {
+			t.from = min(t.from, row.Key)
+			break
+		}
+	}
+	d.Rules.Grew(now)
+	if err == nil {
+		err = c.Keys().Scan(d.firstTimerKey(), keys.In(d.Space(), keys.Timer).End(), func(key, _ []byte) bool {
+			t.alarm.Set(max(int64(keys.UintAt(key, keys.SpaceSize)), notBefore))
+			return false
+		})
+	}
+	c.Fail(err)
+}
+
+// mayFire reports whether there is room on the disk for what a timer copies.
+func (d *Destination) mayFire(t Timer) bool {
+	c := d.Core()
+	if len(t.Value) == 0 && d.Spec().Fallback == 0 || c.AdmitBytes(core.ToFire, int64(len(t.Value))+1) == nil {
+		return true
+	}
+	c.Reclaim()
+	return d.Rules.Starved(t)
+}

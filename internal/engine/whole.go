@@ -1,0 +1,52 @@
+package engine
+
+import (
+	"github.com/millrace/millrace/internal/core"
+	"github.com/millrace/millrace/internal/destination"
+	"github.com/millrace/millrace/internal/op"
+	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/segment"
+)
+
+// Most batches need no plan for each message: all of it goes to the end of the same
+// logs, and nothing there can refuse, delay or drop any of it. This fast path lists the
+// fields that it knows to be harmless, as each destination lists its settings.
+
+const wholeFlags = segment.FlagKey | segment.FlagRoutingKey | segment.FlagID | segment.FlagPriority | segment.FlagDeliverAt |
+	segment.FlagTime | segment.FlagCorrelationID | segment.FlagReplyTo | segment.FlagHeaders | segment.FlagTombstone
+
+// planWhole reports whether the batch can be appended whole to each of b.targets.
+// If not, plan finds the way, or the reason why there is none.
+func (b *batch) planWhole() bool {
+	if b.mixed || b.wantsPosition || len(b.messages) == 0 {
+		return false
+	}
+	switch m := &b.messages[0]; {
+	case m.to.Deleted():
+		return false
+	case m.to.Kind() != spec.Exchange:
+		b.targets = append(b.targets[:0], m.to)
+	case len(b.messages) > 1:
+		return false
+	default:
+		b.findTargets(m)
+		b.routed = true
+	}
+	for _, to := range b.targets {
+		if !to.takesWhole || len(b.messages) > 1 && to.Spec().Partitions > 1 {
+			return false
+		}
+	}
+	size := int64(len(b.data) - op.Prefix)
+	return len(b.targets) > 0 && b.core.AdmitBytes(core.ToPublish, size*int64(len(b.targets))+b.rowBytes) == nil
+}
+
+func (b *batch) storeWhole() {
+	m, size := &b.messages[0], len(b.data)-op.Prefix
+	for _, to := range b.targets {
+		rules := to.destination.Rules
+		b.core.RequireFlush(to.Synced())
+		rules.Place(b.record(m), m.priority, destination.AnyPartition).Publish(0, size)
+		rules.Grew(b.now)
+	}
+}

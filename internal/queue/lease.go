@@ -1,0 +1,245 @@
+package queue
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/millrace/millrace/internal/deadletter"
+	"github.com/millrace/millrace/internal/destination"
+	"github.com/millrace/millrace/internal/errs"
+	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/segment"
+)
+
+// Lease is the right to settle one delivery. A message's memory is used again, so it is
+// the token that tells whether the right still holds.
+type Lease struct {
+	queue   *Queue
+	message *message
+	token   uint64
+}
+
+// Errors of settling.
+var (
+	ErrNoLease = fmt.Errorf("%w: no queue handed out this Delivery", errs.ErrInvalid)
+	ErrSettled = fmt.Errorf("%w: the delivery was settled already, or its AckTimeout passed", errs.ErrStale)
+)
+
+// Queue returns the queue that granted l, or nil. It needs no lock.
+func (l Lease) Queue() *Queue { return l.queue }
+
+// holds reports whether the lease still holds. One from a prefetch window becomes an
+// ordinary one, by closing that window.
+func (l Lease) holds() bool {
+	if l.message == nil {
+		return false
+	}
+	if w := l.queue.window.Load(); w != nil && w.granted(l) {
+		w.close()
+	}
+	return l.message.token == l.token
+}
+
+// Check returns why the lease can no longer be settled, if so.
+func (l Lease) Check() error {
+	switch err := l.queue.Core().Writable(); {
+	case err != nil:
+		return err
+	case l.queue.Deleted():
+		return fmt.Errorf("%w: %w", errs.ErrStale, l.queue.Usable())
+	case !l.holds():
+		return ErrSettled
+	}
+	return nil
+}
+
+// BodyBytes is the size of the message of a lease that has been checked.
+func (l Lease) BodyBytes() int64 { return l.message.body }
+
+// AckChecked acks the message of a lease that has been checked.
+func (l Lease) AckChecked() { l.message.finish(spec.Acked) }
+
+// lease hands a message out and spends an attempt. A zero deadline is none.
+func (m *message) lease(token uint64, deadline int64) Lease {
+	q := m.log.queue
+	m.token, m.wasLeased = token, true
+	m.log.setAttempts(m.offset, m, m.spent+1, 1)
+	q.leased = q.leased.Plus(spec.One(m.body))
+	if deadline != 0 {
+		m.setDeadline(deadline)
+	}
+	return Lease{q, m, token}
+}
+
+func (m *message) setDeadline(steady int64) {
+	q := m.log.queue
+	q.deadlines.Set(&m.node, steady)
+	q.leaseAlarm.Set(steady)
+}
+
+func (m *message) endLease() {
+	q := m.log.queue
+	m.token, q.leased = 0, q.leased.Minus(spec.One(m.body))
+	if m.node.Queued() {
+		if q.deadlines.Remove(&m.node); q.deadlines.Min() == nil {
+			q.leaseAlarm.Stop()
+		}
+	}
+}
+
+// timeOutLease ends the first lease to have run out, if one has. The message has waited
+// enough already, so it has no backoff.
+func (q *Queue) timeOutLease(int64) {
+	if first := q.deadlines.Min(); first != nil && first.Key() <= q.Core().Clock().Steady() {
+		first.Value.fail("it was not settled within the AckTimeout", 0)
+	}
+	if first := q.deadlines.Min(); first != nil {
+		q.leaseAlarm.Set(first.Key())
+	}
+}
+
+// settle takes the lock, and runs fn if the lease still holds.
+func (l Lease) settle(fn func(*message)) error {
+	if l.queue == nil {
+		return ErrNoLease
+	}
+	c := l.queue.Core()
+	c.Lock()
+	err := l.Check()
+	if err == nil {
+		fn(l.message)
+	}
+	return c.Unlock(err)
+}
+
+// Ack removes the message. It takes the lock, as do Nack, Reject, Release and Extend.
+func (l Lease) Ack() error { return l.settle(func(m *message) { m.finish(spec.Acked) }) }
+
+// Nack delivers the message again after its backoff, or dead-letters it.
+func (l Lease) Nack(f retry.Failure) error {
+	return l.settle(func(m *message) { m.fail(f.Cause, l.queue.Spec().Retry.Wait(m.attempts(), f)) })
+}
+
+// Reject dead-letters the message.
+func (l Lease) Reject(f retry.Failure) error {
+	return l.settle(func(m *message) { l.queue.giveUp(m.ref(), deadletter.Rejected, f.Cause) })
+}
+
+// Release delivers the message again, and gives back its attempt.
+func (l Lease) Release(after time.Duration) error {
+	if after < 0 {
+		return fmt.Errorf("%w: Release was given a negative delay", errs.ErrInvalid)
+	}
+	return l.settle(func(m *message) {
+		m.refundAttempt()
+		m.redeliver(after)
+	})
+}
+
+// Extend moves the end of the lease, if it has one.
+func (l Lease) Extend(fromNow time.Duration) error {
+	if fromNow <= 0 {
+		return fmt.Errorf("%w: Extend needs a positive duration", errs.ErrInvalid)
+	}
+	return l.settle(func(m *message) {
+		if m.node.Queued() {
+			m.setDeadline(spec.Later(l.queue.Core().Clock().Steady(), fromNow))
+		}
+	})
+}
+
+// AckAll acks those of a handler's messages that it has not settled itself, and reports
+// whether that was all of them. It takes the lock.
+func (q *Queue) AckAll(batch []Taken) (all bool, err error) {
+	all = true
+	err = q.Core().View(func() error {
+		for _, t := range batch {
+			if t.Lease.holds() {
+				t.Lease.AckChecked()
+			} else {
+				all = false
+			}
+		}
+		return nil
+	})
+	return all, err
+}
+
+// RefundAttempts gives back the attempts of the messages that are in flight.
+func (q *Queue) RefundAttempts() {
+	for _, l := range q.logs {
+		for m := l.oldest; m != nil; m = m.next {
+			if m.token != 0 {
+				m.refundAttempt()
+			}
+		}
+	}
+}
+
+func (m *message) refundAttempt() { m.log.setAttempts(m.offset, m, m.spent-1, 0) }
+
+func (m *message) fail(cause string, wait time.Duration) {
+	if q := m.log.queue; q.Spec().Retry.Exhausted(m.attempts()) {
+		q.giveUp(m.ref(), deadletter.Exhausted, cause)
+	} else {
+		q.Add(spec.Retried, 1)
+		m.redeliver(wait)
+	}
+}
+
+// redeliver ends a lease, and has the message delivered again after a wait.
+func (m *message) redeliver(wait time.Duration) {
+	l, q := m.log, m.log.queue
+	m.endLease()
+	switch {
+	case q.shared.abandoned.has(m.record):
+		m.finish(spec.Cancelled)
+	case q.expired(m.record):
+		q.giveUp(m.ref(), deadletter.Expired, "")
+	case wait <= 0:
+		l.watchExpiry(m.offset, m.record)
+		m.giveBack()
+	default:
+		r := m.copy()
+		q.setAside(r)
+		m.storeLock(inBackoff)
+		l.settle(m.offset, int64(len(r.Body())), spec.Moved)
+		m.discard()
+		q.Delay(destination.Retry, r, min(spec.Later(q.Core().Clock().Wall(), wait), q.expiry(r)))
+	}
+}
+
+// endBackoff puts a message whose backoff has ended ahead of those that are unread.
+func (q *Queue) endBackoff(r segment.Record, now int64) {
+	key := q.keyOf(r)
+	if q.expiry(r) > now {
+		q.appendRedelivery(r, key, q.storedLock(key))
+		return
+	}
+	q.Add(deadletter.Outcome(q.Entity, deadletter.Expired), 1)
+	q.passStoredLock(key, q.storedLock(key))
+	q.RoomFreed()
+	q.shared.catalog.SendDeadLetter(q.Entity, r, deadletter.Expired, "")
+}
+
+// finish takes a message out of the queue for good.
+func (m *message) finish(outcome spec.Counter) {
+	l := m.log
+	l.settle(m.offset, m.body, outcome)
+	if l.queue.Spec().OrderByKey {
+		m.unlockKey()
+	}
+	m.discard()
+	l.queue.RoomFreed()
+}
+
+// giveUp removes a message, and dead-letters it unless it is to be dropped.
+func (q *Queue) giveUp(r ref, reason deadletter.Reason, cause string) {
+	outcome := deadletter.Outcome(q.Entity, reason)
+	if outcome == spec.DeadLettered {
+		q.setAside(r.record)
+	}
+	r.remove(outcome)
+	q.shared.catalog.SendDeadLetter(q.Entity, r.record, reason, cause)
+}

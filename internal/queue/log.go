@@ -1,0 +1,154 @@
+package queue
+
+import (
+	"github.com/millrace/millrace/internal/core"
+	"github.com/millrace/millrace/internal/heap"
+	"github.com/millrace/millrace/internal/log"
+	"github.com/millrace/millrace/internal/offsets"
+	"github.com/millrace/millrace/internal/op"
+	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/segment"
+)
+
+// priorityLog is one log of a queue, and how far it has been consumed. Every offset
+// before Start is settled. Every unsettled one before the cursor has a message in memory.
+type priorityLog struct {
+	core.Log
+	queue *Queue
+	rank  int // its index in the queue's logs
+
+	settled    offsets.Set   // at or after Start
+	settledEnd int64         // nothing from here on is settled
+	spent      map[int64]int // by offset, the attempts of messages that are not in memory
+
+	cursor         log.Cursor
+	blockBytes     int64               // what the cursor's block counts for in the cache
+	oldest, newest *message            // the ends of the list of its messages in memory
+	returned       heap.Heap[*message] // by offset
+
+	sweepRun, sweepDue int64 // the last sweep that was set, and its time
+	parkedFrom         int64 // no parked message has a lower offset
+	headAt, headTime   int64 // an offset plus one, and when it was appended
+	sparse             []sparseSegment
+}
+
+// Each priority has a main log, and a redelivery log for messages that come back from
+// the store. A log with a higher index goes first.
+const maxLogs = 512
+
+func mainLog(priority uint8) int       { return int(priority) << 1 }
+func redeliveryLog(priority uint8) int { return int(priority)<<1 | 1 }
+func priorityOf(index int) int         { return index >> 1 }
+
+func (l *priorityLog) isRedelivery() bool { return l.Index()&1 == 1 }
+
+// Added implements core.LogOwner.
+func (l *priorityLog) Added(first int64, records []byte) {
+	var bytes int64
+	for len(records) > 0 {
+		var r segment.Record
+		r, records = segment.Cut(records)
+		bytes += int64(len(r.Body()))
+	}
+	l.queue.AddDerived(spec.Length, l.Next-first)
+	l.queue.AddDerived(spec.Bytes, bytes)
+}
+
+// Shown implements core.LogOwner. It is also called when a message has been returned.
+func (l *priorityLog) Shown() {
+	q := l.queue
+	if w := q.window.Load(); w != nil && (l.rank < w.log.rank || l == w.log && l.returned.Min() != nil) {
+		w.stop() // this goes ahead of the rest of the window
+	}
+	if l.rank < q.firstLog { // a needless store would cost each handler a cache miss
+		q.firstLog = l.rank
+	}
+	q.Wake()
+}
+
+func (l *priorityLog) String() string { return l.queue.String() }
+
+func (l *priorityLog) isSettled(offset int64) bool {
+	return offset < l.Start || offset < l.settledEnd && l.settled.Has(offset)
+}
+
+func (l *priorityLog) nextUnsettled(from int64) int64 {
+	from = max(from, l.Start)
+	if from >= l.settledEnd {
+		return from
+	}
+	return l.settled.NextAbsent(from)
+}
+
+// skipSettled moves the cursor to the next unsettled offset.
+func (l *priorityLog) skipSettled() {
+	if at := l.cursor.Offset(); at < l.Start || at < l.settledEnd {
+		if next := l.nextUnsettled(at); next != at {
+			l.cursor.MoveTo(next)
+		}
+	}
+}
+
+// setAttempts journals the attempts that a message has spent since it was appended, and
+// counts some deliveries. The number lives in m, or in l.spent if m is nil.
+func (l *priorityLog) setAttempts(offset int64, m *message, spent int, deliveries int64) {
+	l.queue.Core().Entry().Add(op.Attempt, int64(l.ID), offset, int64(spent), deliveries)
+	if m != nil {
+		m.spent = spent
+	} else {
+		l.spent[offset] = spent
+	}
+	l.queue.AddDerived(spec.Delivered, deliveries)
+}
+
+// settle takes a message out of its log for good, and counts it under an outcome.
+func (l *priorityLog) settle(offset, bytes int64, outcome spec.Counter) {
+	q := l.queue
+	q.Core().Entry().Add(op.Settle, int64(l.ID), offset, bytes, int64(outcome))
+	q.subtract(spec.One(bytes), outcome)
+	if outcome == spec.Moved || outcome == spec.DeadLettered {
+		q.copiedAt = q.Core().NextCheckpoint()
+	}
+	if len(l.spent) > 0 {
+		delete(l.spent, offset)
+	}
+	l.markSettled(offset, offset+1)
+}
+
+// settleRange settles offsets without reading their messages. The caller counts them
+// with countSettled.
+func (l *priorityLog) settleRange(from, to int64) {
+	if from < to {
+		l.queue.Core().Entry().Add(op.SettleRange, int64(l.ID), from, to)
+		l.markSettled(from, to)
+	}
+}
+
+// countSettled journals that an amount of messages has left the queue with an outcome.
+func (q *Queue) countSettled(a spec.Amount, outcome spec.Counter) {
+	if a != (spec.Amount{}) {
+		q.Core().Entry().Add(op.CountSettled, int64(q.ID()), a.Count, a.Bytes, int64(outcome))
+		q.subtract(a, outcome)
+	}
+}
+
+// subtract is the accounting of every settlement.
+func (q *Queue) subtract(a spec.Amount, outcome spec.Counter) {
+	q.AddDerived(spec.Length, -a.Count)
+	q.AddDerived(spec.Bytes, -a.Bytes)
+	q.AddDerived(outcome, a.Count)
+}
+
+func (l *priorityLog) markSettled(from, to int64) {
+	switch {
+	case from <= l.Start:
+		l.Start = l.nextUnsettled(to)
+	case to == from+1:
+		l.settled.Add(from)
+		l.settledEnd = max(l.settledEnd, to)
+	default:
+		l.settled.AddRange(from, to)
+		l.settledEnd = max(l.settledEnd, to)
+	}
+	l.Release()
+}

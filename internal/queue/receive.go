@@ -1,0 +1,225 @@
+package queue
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/millrace/millrace/internal/core"
+	"github.com/millrace/millrace/internal/deadletter"
+	"github.com/millrace/millrace/internal/errs"
+	"github.com/millrace/millrace/internal/log"
+	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/segment"
+)
+
+// Taken is a message that has been handed out. The record is read-only.
+type Taken struct {
+	Record  segment.Record
+	Attempt int
+	Lease   Lease
+}
+
+const defaultAckTimeout = 30 * time.Minute
+
+// Receive acks done, unless that is zero or settled, and then appends at least one
+// message to dst. Doing both at once saves a lock and a journal entry.
+func (q *Queue) Receive(ctx context.Context, done Lease, want spec.Want, dst []Taken) ([]Taken, error) {
+	c, start := q.Core(), len(dst)
+	err := ctx.Err()
+	if err == nil && done.message != nil {
+		if t, ok := q.ackAndTake(done); ok {
+			return append(dst, t), nil
+		}
+	}
+	c.Lock()
+	if c.Writable() == nil && done.holds() {
+		done.message.finish(spec.Acked)
+	}
+	if err == nil && want.NoWait && q.Consumable() == nil {
+		q.CatchUp()
+	}
+	for err == nil {
+		if dst, err = q.takeSome(ctx, want, dst); err != nil || len(dst) > start {
+			break
+		}
+		switch {
+		case c.HasAppended(): // the search has moved messages, perhaps to this queue
+			_, err = c.Commit()
+		case !want.NoWait:
+			err = c.Wait(ctx, &q.receivers)
+			q.waking = false
+		case !c.IsFlushed(q.Required()):
+			err = q.AwaitVisible(ctx)
+		default:
+			err = errs.ErrEmpty
+		}
+	}
+	q.Wake()
+	if err = c.Unlock(err); err != nil {
+		return dst[:start], err
+	}
+	return dst, nil
+}
+
+// takeSome leases what is ready now.
+func (q *Queue) takeSome(ctx context.Context, want spec.Want, dst []Taken) ([]Taken, error) {
+	if err := q.Consumable(); err != nil {
+		return dst, err
+	}
+	if want.Ahead && q.Spec().Overflow == spec.DropOldest {
+		return dst, nil // what is in flight could not be dropped to make room
+	}
+	if q.hasSource() && q.Count(spec.Published)-q.source.fedAt >= feedCount {
+		q.feed(false) // or those who publish to it directly would starve its source
+	}
+	if want.Handled && want.Count == 1 && len(dst) == 0 && !want.Ahead {
+		if t, ok := q.takeFromWindow(); ok {
+			return append(dst, t), nil
+		}
+	}
+	deadline, size := int64(0), 0
+	for n := 0; n < want.Count && size < want.MaxBytes(); n++ {
+		m, err := q.take(ctx, n == 0)
+		if m == nil {
+			return dst, err
+		}
+		if !want.Handled && deadline == 0 {
+			deadline = spec.Later(q.Core().Clock().Steady(), cmp.Or(q.Spec().AckTimeout, defaultAckTimeout))
+		}
+		q.shared.lastToken++
+		lease := m.lease(q.shared.lastToken, deadline)
+		dst, size = append(dst, Taken{m.record, m.attempts(), lease}), size+int(m.body)
+	}
+	return dst, nil
+}
+
+// take returns the next message to hand out, or nil. For the first of a call it goes
+// to any length. For later ones it waits only to read a block, and leaves trouble to
+// the next call.
+func (q *Queue) take(ctx context.Context, first bool) (*message, error) {
+	for steps := 1; ; steps++ {
+		if steps%core.StepsAtOnce == 0 || q.waitsForMemory() {
+			if !first {
+				return nil, nil
+			}
+			if err := cmp.Or(q.Core().Yield(ctx), q.Consumable()); err != nil {
+				return nil, err
+			}
+		}
+		q.CloseWindow()
+		l := q.readyLog()
+		if q.overBudget {
+			l = q.returningLog()
+			if l == nil {
+				if !first {
+					return nil, nil
+				}
+				regained, err := q.regainRoom(ctx)
+				if err = cmp.Or(err, q.Consumable()); err != nil || !regained && q.returningLog() == nil {
+					return nil, err
+				}
+				continue
+			}
+		}
+		if l == nil {
+			if !q.feed(false) {
+				return nil, nil
+			}
+			continue
+		}
+		m, err := l.next()
+		switch {
+		case err != nil && !first:
+			return nil, nil
+		case err != nil:
+			return nil, l.lose(err)
+		case m != nil && m.deliverable():
+			return m, nil
+		}
+	}
+}
+
+// waitsForMemory reports whether memory is full, and taking messages has lately led to
+// copies of them. A queue whose messages are simply acked never waits for a checkpoint.
+func (q *Queue) waitsForMemory() bool {
+	return (q.hasSource() || !q.Core().IsCheckpointed(q.copiedAt)) && q.Core().MemoryFull()
+}
+
+// next returns the log's next message, or nil if it only made progress towards one.
+func (l *priorityLog) next() (*message, error) {
+	if first := l.returned.Min(); first != nil {
+		l.returned.Remove(first)
+		return first.Value, nil
+	}
+	l.skipSettled()
+	if l.cursor.Offset() >= l.Visible() {
+		return nil, nil
+	}
+	if !l.cursor.Loaded() {
+		if _, stored := l.Fill(&l.cursor, l.Next); stored {
+			return nil, l.loadUnlocked()
+		} else if l.cursor.Offset() >= l.Visible() {
+			return nil, nil
+		}
+	}
+	return l.read(), nil
+}
+
+// loadUnlocked reads the cursor's block from its segment, without the lock, or waits for
+// the receiver that is doing so.
+func (l *priorityLog) loadUnlocked() error {
+	q := l.queue
+	if !q.loading.TryLock() {
+		return cmp.Or(q.Core().Unlocked(func() {
+			q.loading.Lock()
+			q.loading.Unlock() //nolint:staticcheck // it only waits for the other reader
+		}), q.Consumable())
+	}
+	defer q.loading.Unlock()
+	return cmp.Or(l.load(&q.reader), q.Consumable())
+}
+
+func (l *priorityLog) load(r *log.Reader) error {
+	defer l.queue.shared.cacheBlock(l)
+	return l.Load(&l.cursor, l.Next, r)
+}
+
+// deliverable reports whether a message can be handed out now. If not, it has been
+// put where it belongs.
+func (m *message) deliverable() bool {
+	q := m.log.queue
+	switch {
+	case m.log.isRedelivery() && q.shared.abandoned.has(m.record):
+		m.finish(spec.Cancelled)
+	case q.expired(m.record):
+		q.giveUp(m.ref(), deadletter.Expired, "")
+	case q.Spec().OrderByKey && !m.lockKey():
+	case (m.wasLeased || m.log.isRedelivery()) && q.Spec().Retry.Exhausted(m.attempts()):
+		q.giveUp(m.ref(), deadletter.Exhausted, "the process stopped during its last attempt, or MaxAttempts was lowered")
+	default:
+		return true
+	}
+	return false
+}
+
+// lose settles the messages of a block that is damaged, and returns the error for
+// the caller. Any other error changes nothing.
+func (l *priorityLog) lose(err error) error {
+	damage, ok := errors.AsType[*log.Damage](err)
+	if !ok {
+		return l.Explain(err)
+	}
+	q, from, to := l.queue, l.cursor.Offset(), min(damage.End, l.Next)
+	count, ready := to-from-l.settled.Count(from, to), q.ready()
+	// Their sizes are lost with them, so they count as average.
+	bytes := int64(float64(ready.Bytes) * float64(count) / float64(max(ready.Count, count, 1)))
+	l.GiveUp(from, to)
+	l.settleRange(from, to)
+	q.countSettled(spec.Amount{Count: count, Bytes: bytes}, spec.Damaged)
+	q.passLocksOwnedIn(l, from, to)
+	q.RoomFreed()
+	return l.Explain(fmt.Errorf("%d messages at %w", count, err))
+}

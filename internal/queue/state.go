@@ -1,0 +1,136 @@
+package queue
+
+import (
+	"maps"
+
+	"github.com/millrace/millrace/internal/core"
+	"github.com/millrace/millrace/internal/log"
+	"github.com/millrace/millrace/internal/offsets"
+	"github.com/millrace/millrace/internal/op"
+	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/wire"
+)
+
+// Logs implements core.Owner.
+func (q *Queue) Logs(yield func(*core.Log) bool) {
+	for _, l := range q.logs {
+		if !yield(&l.Log) {
+			return
+		}
+	}
+}
+
+// Log implements core.Owner. A queue makes each log when it is first needed.
+func (q *Queue) Log(index int) *core.Log {
+	if index < 0 || index >= maxLogs {
+		return nil
+	}
+	return &q.log(index).Log
+}
+
+// PlanCheckpoint implements core.LogOwner.
+func (l *priorityLog) PlanCheckpoint() *log.Change {
+	c := l.Plan(max(l.Start, l.cursor.Offset()), func(e log.Extent) bool { return l.nextUnsettled(e.First) >= e.End })
+	c.ReadSoon = l.NearEnd(l.Start)
+	l.unpin()
+	l.sparse = l.findSparse()
+	return c
+}
+
+// Save implements core.Owner.
+func (q *Queue) Save(s *core.State) {
+	q.Destination.Save(s)
+	q.source.Save(s)
+	for _, l := range q.logs {
+		s.Logs = append(s.Logs, l.save())
+	}
+}
+
+func (l *priorityLog) save() core.LogState {
+	if l.settledEnd <= l.Start {
+		l.settled = offsets.Set{}
+	} else {
+		l.settled.AddRange(0, l.Start) // one run takes less room than what it covers
+	}
+	s := l.State()
+	s.Settled = l.settled.AppendBinary(nil)
+	maps.DeleteFunc(l.spent, func(offset int64, _ int) bool { return l.isSettled(offset) })
+	for offset, spent := range l.spent {
+		s.Attempts = append(s.Attempts, core.Attempts{Offset: offset, Spent: spent})
+	}
+	for m := l.oldest; m != nil; m = m.next {
+		if m.spent > 0 || m.wasLeased {
+			s.Attempts = append(s.Attempts, core.Attempts{Offset: m.offset, Spent: m.spent})
+		}
+	}
+	return s
+}
+
+// Restore implements core.Owner.
+func (q *Queue) Restore(s *core.State) error {
+	q.Destination.Restore(s)
+	for i := range s.Logs {
+		if saved := &s.Logs[i]; q.Log(saved.Index) == nil || q.log(saved.Index).restore(saved) != nil {
+			return wire.ErrMalformed
+		}
+	}
+	return nil
+}
+
+func (l *priorityLog) restore(saved *core.LogState) error {
+	err := l.Restore(saved)
+	for _, a := range saved.Attempts {
+		l.spent[a.Offset] = a.Spent
+	}
+	if err == nil && len(saved.Settled) > 0 {
+		l.settled, err = offsets.Parse(saved.Settled)
+		l.settledEnd = l.Next
+	}
+	return err
+}
+
+// Apply implements core.Owner.
+func (q *Queue) Apply(o *op.Op) bool {
+	a, b, c := o.N[1], o.N[2], o.N[3]
+	id, onLog := o.Log()
+	if o.Code == op.CountSettled && spec.Counter(c).Valid() {
+		q.countSettled(spec.Amount{Count: a, Bytes: b}, spec.Counter(c))
+		return true
+	} else if !onLog {
+		return q.Destination.Apply(o)
+	}
+	_, index := core.SplitLogID(id)
+	l := q.log(index)
+	switch inLog := 0 <= a && a < l.Next; {
+	case o.Code == op.Attempt && inLog:
+		l.setAttempts(a, nil, int(b), c)
+	case o.Code == op.Settle && inLog && spec.Counter(c).Valid():
+		l.settle(a, b, spec.Counter(c))
+	case o.Code == op.SettleRange && inLog && b <= l.Next:
+		l.settleRange(a, b)
+	case o.Code == op.OpenWindow && inLog:
+		q.shared.journalled[l] = journalledWindow{first: a, began: b, line: int(c)}
+	case o.Code == op.CloseWindow:
+		delete(q.shared.journalled, l)
+	default:
+		return false
+	}
+	return true
+}
+
+// Resume implements core.Owner.
+func (q *Queue) Resume() {
+	q.Destination.Resume()
+	q.source.Resume()
+	q.reviewLimit()
+	for _, l := range q.logs {
+		l.cursor.MoveTo(l.Start)
+		// A sweep passes over what is in flight, so these may have missed theirs.
+		for offset := range l.spent {
+			if q.Writable() == nil {
+				l.sweepAt(offset/sweepOffsets, 0)
+			}
+		}
+	}
+	q.Wake()
+}

@@ -1,0 +1,59 @@
+package queue
+
+import (
+	"time"
+
+	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/topic"
+	"github.com/millrace/millrace/segment"
+)
+
+// Stats fills in what is particular to a queue, and adds to the counts what its prefetch
+// window has yet to journal. Detail may read a block for each log.
+func (q *Queue) Stats(s *spec.Stats, detail bool) {
+	window := q.windowProgress()
+	taken := window.end - window.first
+	s.Counts[spec.Length] -= window.acked.Count
+	s.Counts[spec.Bytes] -= window.acked.Bytes
+	s.Counts[spec.Acked] += window.acked.Count
+	s.Counts[spec.Delivered] += taken
+	s.Ready, s.InFlight = q.ready().Count-taken, q.leased.Count+int64(len(window.inFlight))
+	if !detail {
+		return
+	}
+	s.Partitions = q.source.Stats(func(*topic.Cursor) int { return 0 })
+	oldest := int64(spec.Never)
+	for _, l := range q.logs {
+		oldest = min(oldest, l.oldestTime(&window))
+	}
+	if oldest != spec.Never {
+		s.Oldest = time.Unix(0, oldest)
+	}
+}
+
+// oldestTime returns when the log's oldest message that is ready or in flight became
+// ready, or spec.Never. It is a statistic, so it leaves out what cannot be read.
+func (l *priorityLog) oldestTime(window *progress) int64 {
+	oldest, from := int64(spec.Never), l.Start
+	if parked, _ := l.parkedIn(0, l.Start, 1); len(parked) > 0 {
+		oldest = parked[0].record.Appended()
+	}
+	switch {
+	case l.oldest != nil:
+		return min(oldest, l.oldest.record.Appended())
+	case window.log == l && len(window.inFlight) > 0:
+		return min(oldest, window.inFlight[0].record.Appended())
+	case window.log == l:
+		from = l.nextUnsettled(window.end)
+	}
+	if l.headAt != from+1 {
+		_ = l.Scan(from, l.Next, func(_ int64, r segment.Record) bool {
+			l.headAt, l.headTime = from+1, r.Appended()
+			return false
+		})
+	}
+	if l.headAt == from+1 {
+		return min(oldest, l.headTime)
+	}
+	return oldest
+}
