@@ -8,16 +8,38 @@ import (
 	"github.com/millrace/millrace"
 )
 
-// lease is a delivery that the simulation holds. It may have timed out.
+// lease is a delivery that the simulation holds. It may have been settled, or timed out.
 type lease struct {
 	*millrace.Delivery
 	ref
-	until time.Duration
+	number int
+	until  time.Duration
+}
+
+func (s *simulation) newLease(q place, d *millrace.Delivery, until time.Duration) lease {
+	shown := s.show(q, d.Message, d.Deaths, d.Attempt-1)
+	s.leases++
+	return lease{d, ref{q, shown.serial, shown.diedIn}, s.leases, until}
 }
 
 func (l lease) isLive(s *simulation) bool {
 	e := s.model().entry(l.ref)
-	return e != nil && e.status == inFlight && s.now < l.until
+	return e != nil && e.status == inFlight && e.lease == l.number
+}
+
+// checkDelivery requires that a broker in state m could hand out l next, if other
+// receivers were being given rivals at the same time.
+func (s *simulation) checkDelivery(m *model, l lease, rivals ...ref) {
+	q, shown, e := l.queue, s.show(l.queue, l.Message, l.Deaths, l.Attempt-1), m.entry(l.ref)
+	s.tracef("  got %v", l.ref)
+	s.require(e != nil, "%v handed out %v, which it does not hold", q, shown)
+	s.require(e.shown == shown && m.isFree(q, e), "%v handed out %v, which is %v or waits for its key", q, shown, e.shown)
+	for i := range m.queues[q] {
+		o := &m.queues[q][i]
+		if o.status == ready && mustPrecede(q, o, e) && !slices.Contains(rivals, o.in(q)) {
+			s.require(s.isLowOnDisk() && o.Priority != e.Priority, "%v handed out %v before %v", q, shown, o.shown)
+		}
+	}
 }
 
 func (s *simulation) receive(q place) (got bool, err error) {
@@ -28,26 +50,16 @@ func (s *simulation) receive(q place) (got bool, err error) {
 	d, err := s.queues[q].TryReceive()
 	if errors.Is(err, millrace.ErrEmpty) {
 		for _, e := range m.queues[q] {
-			s.require(e.status != ready || e.lingering || !m.isFree(q, &e) || s.isCramped(), "%v is empty, but should hand out %v", q, e.shown)
+			s.require(e.status != ready || e.lingering || !m.isFree(q, &e) || s.isLowOnDisk(), "%v is empty, but should hand out %v", q, e.shown)
 		}
 		return false, nil
 	} else if err != nil {
 		return false, err
 	}
-	shown := s.show(q, d.Message, d.Deaths, d.Attempt-1)
-	r := ref{q, shown.serial, shown.diedIn}
-	s.tracef("  got %v", r)
-	e := m.entry(r)
-	s.require(e != nil, "%v handed out %v, which it does not hold", q, shown)
-	s.require(e.shown == shown && m.isFree(q, e), "%v handed out %v, which is %v or waits for its key", q, shown, e.shown)
-	for _, o := range m.queues[q] {
-		s.require(o.status != ready || !mustPrecede(q, &o, e) || s.isCramped() && o.Priority != e.Priority, "%v handed out %v before %v", q, shown, o.shown)
-	}
-	s.held = append(s.held, lease{d, r, s.now + ackTimeout})
-	return true, s.did(nil, millrace.Written, func(m *model) {
-		e := m.entry(r)
-		e.status, e.until, e.attempts, e.lingering = inFlight, s.now+ackTimeout, e.attempts+1, false
-	})
+	l := s.newLease(q, d, s.now+ackTimeout)
+	s.checkDelivery(m, l)
+	s.held = append(s.held, l)
+	return true, s.did(nil, millrace.Written, func(m *model) { m.deliver(l) })
 }
 
 // consume receives a few messages from one queue, and settles most of them.
@@ -133,22 +145,23 @@ func (s *simulation) purge() error {
 
 // poll returns the next few records for a new member, if there are any.
 func (s *simulation) poll(member *millrace.Member) ([]millrace.Record, error) {
-	m, lag := s.model(), int64(0)
-	next := m.committed
-	for p, log := range m.logs[events] {
-		lag += int64(len(log)) - next[p]
-	}
-	if lag == 0 {
+	if s.model().partitionsBehind() == 0 {
 		return nil, nil
 	}
 	records, err := member.Poll(s.ctx, 1+s.IntN(8))
+	s.checkRecords(records)
+	return records, err
+}
+
+// checkRecords requires that records are the next that the group has to commit.
+func (s *simulation) checkRecords(records []millrace.Record) {
+	next := s.model().committed
 	for _, r := range records {
-		log := m.logs[events][r.Partition]
-		s.require(r.Offset == next[r.Partition] && r.Offset < int64(len(log)), "Poll gave %v, want one of %v", r.Position, next)
-		s.require(s.identify(r.Message) == log[r.Offset].sent, "Poll gave another message at %v", r.Position)
+		log := s.model().logs[events][r.Partition]
+		s.require(r.Offset == next[r.Partition] && r.Offset < int64(len(log)), "the group gave %v, want one of %v", r.Position, next)
+		s.require(s.identify(r.Message) == log[r.Offset].sent, "the group gave another message at %v", r.Position)
 		next[r.Partition]++
 	}
-	return records, err
 }
 
 func (s *simulation) commit() error {

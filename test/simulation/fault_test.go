@@ -93,40 +93,43 @@ func (m mishap) strike(disk *faultfs.FS) error {
 // crash gives the next life the disk as a kill or a power cut leaves it.
 func (s *simulation) crash() {
 	if s.faulted.Load() {
-		s.tally.faults++
+		s.totals.faults++
 	}
 	if s.IntN(5) < 2 {
 		s.tracef("kill")
 		s.disk = s.disk.Kill()
-		s.tally.kills++
+		s.totals.kills++
 		return
 	}
 	s.tracef("power loss")
 	s.disk, s.written = pick(s, s.disk.PowerLoss, s.disk.PowerLoss, s.disk.DropUnsynced)(), 0
-	s.tally.powerCuts++
+	s.doubts.powerLost = true
+	s.totals.powerCuts++
 }
 
-// tally counts what a run came through.
-type tally struct {
+// totals counts what a run came through.
+type totals struct {
 	kills, powerCuts int
 	closes           int // that came just before one of those, which is then not counted as a crash
 	inRecovery       int
+	inHandlers       int // crashes while a queue's handlers were running
+	handled          int // deliveries and records that handlers were given
 	faults           int
 	rolledBack       int // recoveries that lost something not yet promised
 	backups          int
 }
 
-func (t tally) crashes() int { return t.kills + t.powerCuts - t.closes }
+func (t totals) crashes() int { return t.kills + t.powerCuts - t.closes }
 
-func (t tally) plus(o tally) tally {
-	return tally{
+func (t totals) plus(o totals) totals {
+	return totals{
 		t.kills + o.kills, t.powerCuts + o.powerCuts, t.closes + o.closes, t.inRecovery + o.inRecovery,
-		t.faults + o.faults, t.rolledBack + o.rolledBack, t.backups + o.backups,
+		t.inHandlers + o.inHandlers, t.handled + o.handled, t.faults + o.faults, t.rolledBack + o.rolledBack, t.backups + o.backups,
 	}
 }
 
-func (t tally) String() string {
-	return fmt.Sprintf("%d crashes (%d kills and %d power cuts, less %d that followed Close); %d during Open, "+
-		"%d after an injected fault, %d that took unconfirmed changes; %d backups checked",
-		t.crashes(), t.kills, t.powerCuts, t.closes, t.inRecovery, t.faults, t.rolledBack, t.backups)
+func (t totals) String() string {
+	return fmt.Sprintf("%d crashes (%d kills and %d power cuts, less %d that followed Close); %d during Open, %d during handlers, "+
+		"%d after an injected fault, %d that took unconfirmed changes; %d backups checked, %d messages handled",
+		t.crashes(), t.kills, t.powerCuts, t.closes, t.inRecovery, t.inHandlers, t.faults, t.rolledBack, t.backups, t.handled)
 }

@@ -33,8 +33,9 @@ type simulation struct {
 	now      time.Duration
 	sent     []*sent
 	trace    []string
-	tally    tally
+	totals   totals
 	lives    int
+	leases   int
 	opened   bool
 	declared bool
 
@@ -43,12 +44,15 @@ type simulation struct {
 	history []*model
 	written int
 	backups []backupCopy
+	doubts  doubts
 
 	// Of the life under way.
 	world
-	held    []lease
-	mishap  mishap
-	faulted *atomic.Bool
+	held      []lease
+	consumers [queues]*queueConsumer
+	running   []func() // each ends a Consume call, once the process is dead
+	mishap    mishap
+	faulted   *atomic.Bool
 }
 
 // plan is what a test asks of each seed.
@@ -66,12 +70,14 @@ func newSimulation(ctx context.Context, seed uint64, p plan) *simulation {
 	s.host = host.Host{
 		Clock:           host.NewClock(),
 		CheckpointBytes: pick[int64](s, 16<<10, 48<<10, 256<<10),
-		BlockBytes:      pick[int64](s, 256, 1<<10, 4<<10),
+		BlockBytes:      pick[int64](s, 256, 1<<10, 4<<10, 16<<10),
 		SegmentBytes:    pick[int64](s, 1<<10, 4<<10, 32<<10),
 	}
 	// Pebble appends to its MANIFEST, and so trusts the disk with the sector's synced bytes.
 	s.disk.SetFragile(func(name string) bool { return !strings.Contains(name, "MANIFEST") })
 	s.settings.broker = pick(s, millrace.Synced, millrace.Written)
+	s.settings.noFastPaths = s.oneIn(6)
+	s.host.NoFastPaths = s.settings.noFastPaths
 	mixed := s.oneIn(2)
 	for p := range places {
 		if s.settings.compression[p] = pick(s, millrace.NoCompression, millrace.NoCompression, millrace.Snappy); mixed {
@@ -133,10 +139,30 @@ func (s *simulation) did(err error, level millrace.Durability, change func(*mode
 		return err
 	}
 	if level == millrace.Synced {
-		s.history = []*model{next}
+		s.history, next.lockFree = []*model{next}, nil
 	}
 	s.written = len(s.history) - 1
 	return nil
+}
+
+// didTogether notes the changes that several goroutines made at the same time, each
+// in order. They are Written if err is nil, and otherwise of no known outcome.
+func (s *simulation) didTogether(err error, sequences ...[]func(*model)) error {
+	first := len(s.history) - 1
+	for _, sequence := range sequences {
+		for _, m := range s.history[first:] {
+			for _, change := range sequence {
+				m = m.clone()
+				change(m)
+				m.runUntil(s.now)
+				s.history = append(s.history, m)
+			}
+		}
+	}
+	if err == nil {
+		s.written = len(s.history) - 1
+	}
+	return err
 }
 
 // live runs one process from Open to its end.
@@ -147,7 +173,7 @@ func (s *simulation) liveBy(step func(*simulation) error, f fault, steps int) {
 	s.disk.SetCapacity(faultfs.Unlimited)
 	for _, c := range s.backups {
 		s.checkBackup(c)
-		s.tally.backups++
+		s.totals.backups++
 	}
 	if s.opened && s.oneIn(8) {
 		s.verify()
@@ -160,21 +186,22 @@ func (s *simulation) liveBy(step func(*simulation) error, f fault, steps int) {
 	b, err := millrace.Open(s.dir, &s.options)
 	if err != nil {
 		s.excuse(err)
-		s.tally.inRecovery++
+		s.totals.inRecovery++
 		s.crash()
 		return
 	}
+	defer s.dismissHandlers()
 	defer b.Close() // after a violation
 	s.world, s.opened = world{Broker: b}, true
 	err = s.recognise()
 	recognised := err == nil
 	for ; steps > 0 && err == nil; steps-- {
-		if err = step(s); err != nil && b.Err() == nil && !errors.Is(err, errAdrift) && !errors.Is(err, millrace.ErrOutcomeUnknown) {
+		if err = step(s); err != nil && b.Err() == nil && !endsLife(err) {
 			s.excuse(err)
 			err = nil
 		}
 	}
-	if s.excuse(err); recognised && s.oneIn(8) {
+	if s.excuse(err); recognised && !errors.Is(err, errHalted) && s.oneIn(8) {
 		s.close()
 	} else {
 		s.stop()
@@ -182,9 +209,22 @@ func (s *simulation) liveBy(step func(*simulation) error, f fault, steps int) {
 	s.crash()
 }
 
+// errHalted is the result of a step that has stopped the machine.
+var errHalted = errors.New("halted")
+
+func (s *simulation) halt() error {
+	s.disk.Halt()
+	return errHalted
+}
+
+// endsLife reports whether err leaves the model unsure of the broker's state.
+func endsLife(err error) bool {
+	return errors.Is(err, errAdrift) || errors.Is(err, errHalted) || errors.Is(err, millrace.ErrOutcomeUnknown)
+}
+
 // excuse accepts an error only if it names a fault that has been injected.
 func (s *simulation) excuse(err error) {
-	if err == nil {
+	if err == nil || err == errHalted { //nolint:errorlint // with no cause joined to it
 		return
 	}
 	s.tracef("  error: %v", err)
@@ -192,8 +232,8 @@ func (s *simulation) excuse(err error) {
 	s.require(s.faulted.Load() && named && !errors.Is(err, millrace.ErrCorrupt), "no fault explains the error: %v", err)
 }
 
-// isCramped reports whether the broker may be holding messages back for want of disk space.
-func (s *simulation) isCramped() bool {
+// isLowOnDisk reports whether the broker may be holding messages back for want of disk space.
+func (s *simulation) isLowOnDisk() bool {
 	return (s.mishap == noSpace || s.mishap == diskFills) && s.faulted.Load()
 }
 
@@ -210,49 +250,51 @@ func (s *simulation) recognise() error {
 	if err := s.find(); err != nil {
 		return err
 	}
-	var allowed []*model
-	for _, m := range slices.Backward(s.history[s.written:]) {
-		allowed = append(allowed, s.restarted(m))
-	}
-	m, err := s.match(&s.world, allowed...)
+	allowed := s.history[s.written:]
+	m, back, err := s.match(&s.world, len(allowed), func(back int, v *view) *model {
+		m := allowed[len(allowed)-1-back].clone()
+		s.doubts.resolve(m, v)
+		return s.restarted(m)
+	})
 	if err != nil {
 		return err
 	}
-	if m != allowed[0] {
-		s.tally.rolledBack++
+	if back > 0 {
+		s.totals.rolledBack++
 	}
 	// Whatever a process has been shown after Open survives power loss.
-	s.history, s.written = []*model{m}, 0
+	s.history, s.written, s.doubts, m.lockFree = []*model{m}, 0, doubts{}, nil
 	return nil
 }
 
+// restarted changes m as a crash does, and returns it.
 func (s *simulation) restarted(m *model) *model {
-	m = m.clone()
 	m.dropLeases(false)
 	m.runUntil(s.now)
 	return m
 }
 
-// match returns the first of some states that the broker shows once its timers
-// have caught up.
-func (s *simulation) match(w *world, allowed ...*model) (*model, error) {
+// match returns the first of count states that the broker shows once its timers have
+// caught up, and its index.
+func (s *simulation) match(w *world, count int, state func(int, *view) *model) (*model, int, error) {
 	for waited, pause := time.Duration(0), 100*time.Microsecond; ; waited, pause = waited+pause, 2*pause {
 		v, err := s.look(w)
 		if err != nil && !errors.Is(err, millrace.ErrGap) {
-			return nil, err
+			return nil, 0, err
 		}
 		differences := []error{err}
-		for i := 0; i < len(allowed) && err == nil; i++ {
-			difference := allowed[i].differ(v)
+		for i := 0; i < count && err == nil; i++ {
+			m := state(i, v)
+			difference := m.differ(v)
 			if difference == nil {
 				// A lost last Nack looks the same as one that survived, but for this.
-				allowed[i].each(func(r ref, e *entry) { e.lingering = slices.Contains(v.lingering, r) })
-				return allowed[i], nil
+				m.each(func(r ref, e *entry) { e.lingering = slices.Contains(v.lingering, r) })
+				return m, i, nil
 			}
 			differences = append(differences, fmt.Errorf("%d changes back: %w", i, difference))
 		}
-		if s.isCramped() {
-			return nil, fmt.Errorf("timers may be waiting for room: %w", faultfs.ErrNoSpace) // the next life looks again
+		if s.isLowOnDisk() {
+			return nil, 0, fmt.Errorf("timers may be waiting for room: %w", faultfs.ErrNoSpace) // the next life looks again
 		}
 		s.require(waited < s.patience, "the broker is in no state that it may be in:\n%w", errors.Join(differences...))
 		time.Sleep(pause)
@@ -262,7 +304,7 @@ func (s *simulation) match(w *world, allowed ...*model) (*model, error) {
 // close ends the process in good order.
 func (s *simulation) close() {
 	s.tracef("close")
-	s.tally.closes++
+	s.totals.closes++
 	err := s.Close()
 	s.excuse(err)
 	if err != nil {
@@ -272,10 +314,13 @@ func (s *simulation) close() {
 }
 
 // stop ends the process without warning. A goroutine cannot be killed, so the disk
-// goes first, and a change that cannot be flushed makes the broker fail. Close then
-// only lets go of it.
+// and its mappings go first, and a change that cannot be flushed makes the broker fail.
+// Close then only lets go of it.
 func (s *simulation) stop() {
-	s.disk.Freeze()
+	s.disk.Halt()
+	if slices.ContainsFunc(s.consumers[:], func(c *queueConsumer) bool { return c != nil }) {
+		s.totals.inHandlers++
+	}
 	_, err := s.DeclareQueue("last words", millrace.QueueConfig{MaxLength: int64(s.lives)})
 	s.require(err != nil || s.Sync(s.ctx) != nil, "a dead disk confirmed a flush")
 	s.require(errors.Is(s.Close(), millrace.ErrFailed), "Close hid a failure")

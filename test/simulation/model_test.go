@@ -46,6 +46,7 @@ type entry struct {
 	// A crash during its last attempt killed it, but it moves to the dead queue only
 	// when a receiver comes to it.
 	lingering bool
+	lease     int // the number of the delivery that is in flight
 }
 
 // record is a message in a partition. Its index is its offset.
@@ -61,9 +62,9 @@ type sighting struct {
 
 // summary is the part of the state that is compared as it is.
 type summary struct {
-	published, acked [queues]int64
-	committed        [partitions]int64
-	noScratch, bound bool
+	published, delivered, acked [queues]int64
+	committed                   [partitions]int64
+	noScratch, bound            bool
 }
 
 // model is what a broker holds, with no storage behind it.
@@ -75,12 +76,14 @@ type model struct {
 	scheduled []*sent // for events, soonest first
 	seen      map[sighting]time.Duration
 	rows      map[string]string
+	lockFree  []lockFreeStep // since the last flush that was promised
 }
 
 func newModel() *model { return &model{seen: map[sighting]time.Duration{}, rows: map[string]string{}} }
 
 func (m *model) clone() *model {
 	c := *m
+	c.lockFree = slices.Clip(m.lockFree)
 	for q := range c.queues {
 		c.queues[q] = slices.Clone(m.queues[q])
 	}
@@ -171,6 +174,12 @@ func (m *model) remove(r ref) entry {
 	return e
 }
 
+func (m *model) deliver(l lease) {
+	e := m.entry(l.ref)
+	e.status, e.until, e.attempts, e.lingering, e.lease = inFlight, l.until, e.attempts+1, false, l.number
+	m.delivered[l.queue]++
+}
+
 func (m *model) ack(r ref) {
 	m.remove(r)
 	m.acked[r.queue]++
@@ -246,15 +255,39 @@ func (m *model) dropLeases(refund bool) {
 
 // isFree reports whether e's key lets it be handed out.
 func (m *model) isFree(q place, e *entry) bool {
-	return q != ordered && q != fed || !slices.ContainsFunc(m.queues[q], func(o entry) bool {
+	return !q.ordersByKey() || !slices.ContainsFunc(m.queues[q], func(o entry) bool {
 		return o.Key == e.Key && o.status != ready && !o.waiting
 	})
+}
+
+// available returns how many messages q can hand out before any is settled.
+func (m *model) available(q place) (count int) {
+	taken := map[string]bool{}
+	for i := range m.queues[q] {
+		if e := &m.queues[q][i]; e.status == ready && !e.lingering && !taken[e.Key] && m.isFree(q, e) {
+			count++
+			if q.ordersByKey() {
+				taken[e.Key] = true
+			}
+		}
+	}
+	return count
+}
+
+// partitionsBehind returns how many partitions have records that the group has yet to commit.
+func (m *model) partitionsBehind() (count int) {
+	for p, log := range m.logs[events] {
+		if m.committed[p] < int64(len(log)) {
+			count++
+		}
+	}
+	return count
 }
 
 // mustPrecede reports whether q has to hand out a, if it is ready, before b.
 func mustPrecede(q place, a, b *entry) bool {
 	earlier := a.inOrder && b.inOrder && a.Priority == b.Priority && a.sent.serial < b.sent.serial
-	if q == ordered || q == fed {
+	if q.ordersByKey() {
 		return earlier && a.Key == b.Key
 	}
 	// What has just died stays hidden until it is flushed, so dead has no order to check.

@@ -102,7 +102,7 @@ func (s *simulation) lookAtQueue(w *world, q place, v *view) error {
 		return err
 	}
 	v.published[q] += info.Published
-	v.acked[q] = info.Acked
+	v.delivered[q], v.acked[q] = info.Delivered, info.Acked
 	counted := millrace.QueueStats{Dropped: info.Dropped}
 	for b, err := range w.queues[q].Browse(s.ctx) {
 		if err != nil {

@@ -16,18 +16,24 @@ var keys = []string{"ant", "bee", "cat", "dog", "eel", "fox"}
 // Publishers leave a queue alone once it is this long, which keeps a look cheap.
 const maxBacklog = 30
 
-// message makes a message with the features that its destination can take.
-func (s *simulation) message(to place) *sent {
+// plainMessage makes a message with a key, and a body of about size bytes.
+func (s *simulation) plainMessage(size int) *sent {
 	m := &sent{serial: len(s.sent)}
 	s.sent = append(s.sent, m)
-	size := s.IntN(300)
-	if s.oneIn(25) || to == capped && s.oneIn(3) {
-		size = s.IntN(12 << 10) // over half of the staging ring, some of them
-	}
 	m.Key, m.Body = pick(s, keys...), binary.BigEndian.AppendUint32(make([]byte, 0, size+12), uint32(m.serial))
 	for len(m.Body) < size {
 		m.Body = binary.BigEndian.AppendUint64(m.Body, s.Uint64()&0x0f0f0f0f)
 	}
+	return m
+}
+
+// message makes a message with the features that its destination can take.
+func (s *simulation) message(to place) *sent {
+	size := s.IntN(300)
+	if s.oneIn(25) || to == capped && s.oneIn(3) {
+		size = s.IntN(12 << 10) // over half of the staging ring, some of them
+	}
+	m := s.plainMessage(size)
 	if s.oneIn(4) {
 		m.Headers = map[string]string{"serial": fmt.Sprint(m.serial)}
 	}
@@ -48,16 +54,16 @@ func (s *simulation) message(to place) *sent {
 	return m
 }
 
-// parcel is messages for one destination, and the places that they reach.
-type parcel struct {
+// batch is messages for one destination, and the places that they reach.
+type batch struct {
 	to       millrace.Destination
 	places   []place
 	sent     []*sent
 	messages []millrace.Message
 }
 
-// parcel returns up to count messages for a random destination that has room.
-func (s *simulation) parcel(count int) (p parcel) {
+// batch returns up to count messages for a random destination that has room.
+func (s *simulation) batch(count int) (p batch) {
 	to, routingKey := pick(s, work, work, ordered, ordered, expiring, scratch, events, events, recent, capped, latest, latest), ""
 	if s.oneIn(5) {
 		to, routingKey = recent, pick(s, "a.x", "a.y", "b.x")
@@ -69,7 +75,7 @@ func (s *simulation) parcel(count int) (p parcel) {
 		p.to, p.places = s.destination(to), []place{to}
 	}
 	if slices.ContainsFunc(p.places, s.isFull) {
-		return s.parcel(count)
+		return s.batch(count)
 	}
 	for range 1 + s.IntN(count) {
 		m := s.message(to)
@@ -87,7 +93,7 @@ func (s *simulation) isFull(p place) bool {
 	return p < queues && len(s.model().queues[p]) >= maxBacklog || p == scratch && s.model().noScratch
 }
 
-func (p parcel) apply(m *model) {
+func (p batch) apply(m *model) {
 	for _, sent := range p.sent {
 		for _, to := range p.places {
 			m.publish(to, sent)
@@ -103,7 +109,7 @@ func (s *simulation) levelOf(touched ...place) millrace.Durability {
 }
 
 func (s *simulation) publish() error {
-	p := s.parcel(5)
+	p := s.batch(5)
 	topic, ok := p.to.(*millrace.Topic)
 	if !ok || len(p.sent) > 1 || p.sent[0].due != 0 || p.sent[0].ID != "" {
 		return s.did(p.to.Publish(s.ctx, p.messages...), s.levelOf(p.places...), p.apply)
@@ -115,11 +121,26 @@ func (s *simulation) publish() error {
 	return s.did(err, s.levelOf(p.places...), p.apply)
 }
 
+// publishPlain publishes, in one call, messages of one priority that are ready at once.
+func (s *simulation) publishPlain(to place, count, maxSize int) error {
+	b, priority := batch{places: []place{to}}, uint8(0)
+	if to != jobs {
+		priority = pick[uint8](s, 0, 2, 2)
+	}
+	for range count {
+		m := s.plainMessage(s.IntN(maxSize))
+		m.Priority = priority
+		b.sent, b.messages = append(b.sent, m), append(b.messages, m.Message)
+	}
+	s.tracef("  messages %d to %d for %v", b.sent[0].serial, len(s.sent)-1, to)
+	return s.did(s.destination(to).Publish(s.ctx, b.messages...), s.levelOf(to), b.apply)
+}
+
 func (s *simulation) produce() error {
-	p := s.parcel(4)
+	p := s.batch(4)
 	producer := millrace.NewProducer(p.to, millrace.ProducerConfig{Linger: pick(s, 0, time.Hour)})
 	for i, m := range p.messages {
-		one := parcel{places: p.places, sent: p.sent[i : i+1]}
+		one := batch{places: p.places, sent: p.sent[i : i+1]}
 		if err := s.did(producer.Send(s.ctx, m), millrace.Written, one.apply); err != nil {
 			return errors.Join(err, producer.Close())
 		}
@@ -156,7 +177,7 @@ func (s *simulation) transact() error {
 	if err != nil {
 		return err
 	}
-	p, after, touched := s.parcel(1), s.model().clone(), []place(nil)
+	p, after, touched := s.batch(1), s.model().clone(), []place(nil)
 	duplicate := slices.ContainsFunc(p.places, func(to place) bool { return after.isDuplicate(to, p.sent[0]) })
 	err = s.Update(s.ctx, func(tx *millrace.Tx) error {
 		errs := []error{s.writeRows(tx, after)}

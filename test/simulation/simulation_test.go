@@ -5,6 +5,10 @@
 // last that was promised to survive. So a lost, changed, repeated, reordered or
 // half-applied change is a failure, as is an error that no injected fault explains.
 //
+// Consume's handlers run on the broker's own workers, but each waits for the simulation
+// to tell it how to end. So the model knows every delivery and ack, and a crash can
+// come between any two.
+//
 // A seed fixes the calls and the faults. It does not fix how the broker's own
 // goroutines interleave, so a failure may need -count to come back.
 package simulation
@@ -63,7 +67,7 @@ func TestCrashes(t *testing.T) {
 }
 
 func atRandom(s *simulation) {
-	for s.tally.crashes() < crashesPerSeed {
+	for s.totals.crashes() < crashesPerSeed {
 		s.live(s.chooseFault(), s.IntN(30))
 	}
 }
@@ -99,7 +103,7 @@ func TestEveryOperation(t *testing.T) {
 }
 
 // simulate runs count seeds side by side, until one fails.
-func simulate(ctx context.Context, first uint64, count int, p plan) (total tally, err error) {
+func simulate(ctx context.Context, first uint64, count int, p plan) (total totals, err error) {
 	var mu sync.Mutex
 	var seeds errgroup.Group
 	var failed atomic.Bool
@@ -116,7 +120,7 @@ func simulate(ctx context.Context, first uint64, count int, p plan) (total tally
 			err := s.run()
 			mu.Lock()
 			defer mu.Unlock()
-			if total = total.plus(s.tally); err != nil {
+			if total = total.plus(s.totals); err != nil {
 				failed.Store(true)
 				return fmt.Errorf("-seed %d fails with %+v:\n%w", seed, s.settings, err)
 			}

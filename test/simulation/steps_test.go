@@ -24,6 +24,8 @@ var steps = []step{
 	{"transact", 20, (*simulation).transact},
 	{"cancel", 4, (*simulation).cancel},
 	{"consume", 56, (*simulation).consume},
+	{"handle", 22, (*simulation).handleQueue},
+	{"handle records", 6, (*simulation).handleGroup},
 	{"settle", 14, (*simulation).settleHeld},
 	{"redrive", 6, (*simulation).redrive},
 	{"purge", 2, (*simulation).purge},
@@ -56,7 +58,12 @@ func (s *simulation) advance() error {
 	s.now += d
 	s.host.Clock.Advance(d)
 	_ = s.did(nil, millrace.Written, func(*model) {})
-	if _, err := s.match(&s.world, s.model()); err != nil {
+	return s.compare()
+}
+
+// compare requires that all the broker shows is the model's present state.
+func (s *simulation) compare() error {
+	if _, _, err := s.match(&s.world, 1, func(int, *view) *model { return s.model() }); err != nil {
 		return fmt.Errorf("%w: %w", errAdrift, err)
 	}
 	return nil
@@ -75,11 +82,14 @@ func (s *simulation) rebind() error {
 }
 
 func (s *simulation) recreate() error {
+	if s.consumers[scratch] != nil {
+		return nil
+	}
 	if s.model().noScratch {
 		return s.did(s.declareQueue(&s.settings, scratch), s.settings.broker, func(m *model) { m.noScratch = false })
 	}
 	return s.did(s.queues[scratch].ForceDelete(), s.settings.broker, func(m *model) {
-		m.noScratch, m.queues[scratch], m.published[scratch], m.acked[scratch] = true, nil, 0, 0
+		m.noScratch, m.queues[scratch], m.published[scratch], m.delivered[scratch], m.acked[scratch] = true, nil, 0, 0, 0
 		s.queues[scratch] = nil
 	})
 }
@@ -130,7 +140,7 @@ func (s *simulation) checkBackup(c backupCopy) {
 	defer b.Close()
 	w := &world{Broker: b}
 	if err = w.find(); err == nil {
-		_, err = s.match(w, s.restarted(c.state))
+		_, _, err = s.match(w, 1, func(int, *view) *model { return s.restarted(c.state.clone()) })
 	}
 	s.require(err == nil, "a backup cannot be read (Backup succeeded: %v): %v", c.whole, err)
 }

@@ -3,6 +3,7 @@ package simulation
 import (
 	"cmp"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/millrace/millrace"
@@ -17,6 +18,7 @@ const (
 	expiring              // a TTL
 	fed                   // takes the records of events
 	scratch               // is deleted and declared again, and drops what dies
+	jobs                  // has one priority and only handlers receive from it, so it often has a prefetch window
 	dead                  // takes what dies in the others
 
 	events // dedup, a group, and DropRead
@@ -28,9 +30,11 @@ const (
 	queues = events
 )
 
-var names = [places]string{"work", "ordered", "expiring", "fed", "scratch", "work.dead", "events", "recent", "capped", "latest"}
+var names = [places]string{"work", "ordered", "expiring", "fed", "scratch", "jobs", "work.dead", "events", "recent", "capped", "latest"}
 
 func (p place) String() string { return names[p] }
+
+func (p place) ordersByKey() bool { return p == ordered || p == fed }
 
 // Simulated time passes in whole hours and every wait ends on a half hour, so the
 // real time that a run takes changes nothing.
@@ -41,6 +45,7 @@ const (
 	dedupWindow  = 270 * time.Minute
 	maxAge       = 150 * time.Minute
 	tombstoneAge = 90 * time.Minute
+	never        = time.Duration(math.MaxInt64) // when a handler's lease ends
 
 	maxAttempts = 3
 	maxBytes    = 32 << 10
@@ -57,6 +62,7 @@ var (
 
 // settings are the choices that a seed makes once.
 type settings struct {
+	noFastPaths bool
 	broker      millrace.Durability
 	durability  [places]millrace.Durability
 	compression [places]millrace.Compression
@@ -105,6 +111,8 @@ func (w *world) declareQueue(c *settings, p place) (err error) {
 	switch p {
 	case work:
 		cfg.Retry.MaxAttempts, cfg.DedupWindow = maxAttempts, dedupWindow
+	case jobs:
+		cfg.DeadLetter = w.queues[dead]
 	case ordered:
 		cfg.OrderByKey, cfg.DeadLetter = true, w.queues[dead]
 	case expiring:

@@ -9,7 +9,8 @@
 // Stores to mapped memory cannot be intercepted. They are read when the mapping
 // is closed or a successor is taken, and Sync does not cover them before that.
 // So with a process still running, call [FS.Freeze], stop the process, and only
-// then take the successor. It includes stores made after the Freeze.
+// then take the successor. It includes stores made after the Freeze, unless
+// that was [FS.Halt].
 //
 // Absolute and relative names start from the same root, which always exists.
 package faultfs

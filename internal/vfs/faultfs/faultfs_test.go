@@ -165,6 +165,19 @@ func TestMappedPagesAreStaleOrFresh(t *testing.T) {
 	outcomes(t, next, runs(t, 4096), "aa", "ab", "ba", "bb")
 }
 
+func TestHaltKeepsOnlyEarlierStores(t *testing.T) {
+	disk, file := start(t, strings.Repeat("a", 8192))
+	memory, err := file.Map(8192)
+	is(t, err, nil)
+	copy(memory, strings.Repeat("b", 4096))
+	disk.Halt()
+	copy(memory, strings.Repeat("c", 8192))
+	is(t, file.Close(), faultfs.ErrDead)
+	if got := runs(t, 4096)(disk.Kill()); got != "ba" {
+		t.Errorf("after Kill the pages are %q, want ba", got)
+	}
+}
+
 func TestFailedSyncLosesDataUntilRewritten(t *testing.T) {
 	disk, file := start(t, sector("aa"))
 	is(t, write(file, sector("bb"), 0), nil)
