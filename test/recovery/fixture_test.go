@@ -1,8 +1,6 @@
 package recovery
 
 import (
-	"context"
-	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -14,9 +12,12 @@ import (
 	. "github.com/millrace/millrace/internal/kit"
 )
 
-// A released format is never regenerated: the fixture is what users have on disk.
-var regenerate = flag.Bool("regenerate", false, "write the directories in testdata/format1 anew")
-
+// The fixtures were written by the release that had format 1, and are what its users
+// have on disk. They are never written again.
+//
+//	closed, killed    the story, as tell leaves it
+//	handling          200 messages, and a kill in the handler of the 151st
+//	full-*.zip        see fullFixture
 const fixtures = "testdata/format1"
 
 // tell leaves the story on a machine: all in a checkpoint, or its ending in the journal alone.
@@ -31,21 +32,9 @@ func tell(t testing.TB, killed bool) *machine {
 	return m
 }
 
-func writeFixture(m *machine, name string) {
-	Check(os.RemoveAll(filepath.Join(fixtures, name)))
-	for file, contents := range m.files() {
-		file = filepath.Join(fixtures, name, file)
-		Check(os.MkdirAll(filepath.Dir(file), 0o755))
-		Check(os.WriteFile(file, []byte(contents), 0o644))
-	}
-}
-
 func TestFormat1StillOpens(t *testing.T) {
 	for _, name := range []string{"closed", "killed"} {
 		t.Run(name, func(t *testing.T) {
-			if *regenerate {
-				writeFixture(tell(t, name == "killed"), name)
-			}
 			dir, repaired := t.TempDir(), t.TempDir()
 			Check(os.CopyFS(dir, os.DirFS(filepath.Join(fixtures, name))))
 			Must(millrace.Verify(t.Context(), dir, nil))
@@ -56,28 +45,14 @@ func TestFormat1StillOpens(t *testing.T) {
 	}
 }
 
-// killInAHandler has a handler work through 200 messages, and is killed at the 150th.
-func killInAHandler(t *testing.T) *machine {
-	m := newMachine(t)
-	b := Must(open(m.dir))
-	q := Must(b.DeclareQueue("q", millrace.QueueConfig{}))
-	Check(q.Publish(t.Context(), numbered("m", 0, 200)...))
-	_ = q.Consume(t.Context(), func(_ context.Context, d *millrace.Delivery) error {
-		if string(d.Body) == string(numbered("m", 150, 151)[0].Body) {
-			m.boot(t, m.Kill())
-			_ = b.Close() // its disk is gone
-		}
-		return nil
-	}, millrace.ConsumeOptions{})
-	return m
-}
-
 func TestFormat1KeepsWhatAHandlerHadDone(t *testing.T) {
-	if *regenerate {
-		writeFixture(killInAHandler(t), "handling")
-	}
 	dir := t.TempDir()
 	Check(os.CopyFS(dir, os.DirFS(filepath.Join(fixtures, "handling"))))
+	wantWhatTheHandlerLeft(t, dir)
+}
+
+func wantWhatTheHandlerLeft(t *testing.T, dir string) {
+	t.Helper()
 	q := Must(Open(t, dir, nil).Queue("q"))
 	first := Must(q.TryReceive())
 	WantEqual(t, first.Attempt, 2)
