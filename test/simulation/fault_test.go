@@ -117,6 +117,7 @@ type totals struct {
 	faults           int
 	rolledBack       int // recoveries that lost something not yet promised
 	backups          int
+	followed         int // entries that the follower applied
 }
 
 func (t totals) crashes() int { return t.kills + t.powerCuts - t.closes }
@@ -125,11 +126,12 @@ func (t totals) plus(o totals) totals {
 	return totals{
 		t.kills + o.kills, t.powerCuts + o.powerCuts, t.closes + o.closes, t.inRecovery + o.inRecovery,
 		t.inHandlers + o.inHandlers, t.handled + o.handled, t.faults + o.faults, t.rolledBack + o.rolledBack, t.backups + o.backups,
+		t.followed + o.followed,
 	}
 }
 
 func (t totals) String() string {
 	return fmt.Sprintf("%d crashes (%d kills and %d power cuts, less %d that followed Close); %d during Open, %d during handlers, "+
-		"%d after an injected fault, %d that took unconfirmed changes; %d backups checked, %d messages handled",
-		t.crashes(), t.kills, t.powerCuts, t.closes, t.inRecovery, t.inHandlers, t.faults, t.rolledBack, t.backups, t.handled)
+		"%d after an injected fault, %d that took unconfirmed changes; %d backups checked, %d messages handled, %d entries followed",
+		t.crashes(), t.kills, t.powerCuts, t.closes, t.inRecovery, t.inHandlers, t.faults, t.rolledBack, t.backups, t.handled, t.followed)
 }

@@ -50,15 +50,16 @@ func soonAfterSkips(s *simulation) {
 	}
 }
 
-// testedAlone lists the flushes in making a new store, which the engine's own cover, and
-// one that matters only in a race. The tests of packages store and vfs fail without them.
+// testedAlone lists the flushes in making a new store, which the engine's own cover, one
+// that matters only in a race, and one that matters only if older files are put back. The
+// tests of packages store, vfs and recovery fail without them.
 var testedAlone = []string{
 	"store.disk.adopt /broker/state", "store.createNumberFile /broker/state.seq.tmp", "store.createNumberFile /broker",
-	"store.guard.orderManifest /broker/state",
+	"store.guard.orderManifest /broker/state", "journal.Journal.Record /broker/journal.seq",
 }
 
 // seldom lists the flushes whose loss takes hundreds of crashes to show.
-var seldom = []string{"engine.claim /broker", "engine.target.fill /broker", "store.recordNumber /broker/state.seq"}
+var seldom = []string{"datadir.Claim /broker", "datadir.Target.fill /broker", "store.recordNumber /broker/state.seq"}
 
 // TestEveryFlushIsNeeded makes the disk ignore one flush of the code at a time, and
 // expects the simulation to notice.

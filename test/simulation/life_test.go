@@ -46,6 +46,8 @@ type simulation struct {
 	backups []backupCopy
 	doubts  doubts
 
+	follower *follower // nil unless the plan asks for one
+
 	// Of the life under way.
 	world
 	held      []lease
@@ -60,6 +62,7 @@ type plan struct {
 	script   func(*simulation)
 	patience time.Duration         // for the broker's background work to show
 	skips    func(faultfs.Op) bool // flushes that the disk only pretends to do
+	followed bool                  // a follower is to equal the broker
 }
 
 var mounts atomic.Int64
@@ -116,6 +119,10 @@ func (s *simulation) run() (err error) {
 			err = fmt.Errorf("%s\n%w", s.story(), broken.error)
 		}
 	}()
+	if s.followed {
+		s.follower = newFollower(s.seed, s.dir+"-follower")
+		defer func() { err = errors.Join(err, s.follower.engine.Close()) }()
+	}
 	s.script(s)
 	s.live(fault{}, 0)
 	return nil
@@ -182,7 +189,11 @@ func (s *simulation) liveBy(step func(*simulation) error, f fault, steps int) {
 	s.tracef("life %d, with %+v", s.lives, f)
 	s.disk.SetHook(f.hook(s.disk, s.faulted, s.skips))
 	s.host.FS, s.mishap = s.disk, f.mishap
-	defer host.Mount(s.dir, s.host)()
+	h := s.host
+	if s.follower != nil {
+		h.Tap = s.follower.tap
+	}
+	defer host.Mount(s.dir, h)()
 	b, err := millrace.Open(s.dir, &s.options)
 	if err != nil {
 		s.excuse(err)
@@ -195,6 +206,9 @@ func (s *simulation) liveBy(step func(*simulation) error, f fault, steps int) {
 	s.world, s.opened = world{Broker: b}, true
 	err = s.recognise()
 	recognised := err == nil
+	if recognised {
+		err = s.checkFollower()
+	}
 	for ; steps > 0 && err == nil; steps-- {
 		if err = step(s); err != nil && b.Err() == nil && !endsLife(err) {
 			s.excuse(err)

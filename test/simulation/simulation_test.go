@@ -9,6 +9,9 @@
 // to tell it how to end. So the model knows every delivery and ack, and a crash can
 // come between any two.
 //
+// A follower is given the entries of the journal and nothing else, and must come to
+// store exactly what the broker does.
+//
 // A seed fixes the calls and the faults. It does not fix how the broker's own
 // goroutines interleave, so a failure may need -count to come back.
 package simulation
@@ -59,7 +62,7 @@ func TestCrashes(t *testing.T) {
 		first = *seed
 	}
 	began := time.Now()
-	total, err := simulate(t.Context(), first, (goal+crashesPerSeed-1)/crashesPerSeed, plan{script: atRandom, patience: patience})
+	total, err := simulate(t.Context(), first, (goal+crashesPerSeed-1)/crashesPerSeed, plan{script: atRandom, patience: patience, followed: true})
 	if err != nil {
 		t.Error(err)
 	}

@@ -32,7 +32,7 @@ var steps = []step{
 	{"commit", 14, (*simulation).commit},
 	{"seek", 2, (*simulation).seek},
 	{"advance", 10, (*simulation).advance},
-	{"sync", 4, (*simulation).sync},
+	{"sync", 6, (*simulation).sync},
 	{"compact", 3, (*simulation).compact},
 	{"rebind", 2, (*simulation).rebind},
 	{"recreate", 2, (*simulation).recreate},
@@ -69,7 +69,13 @@ func (s *simulation) compare() error {
 	return nil
 }
 
-func (s *simulation) sync() error { return s.did(s.Sync(s.ctx), millrace.Synced, func(*model) {}) }
+func (s *simulation) sync() error {
+	err := s.checkFollower()
+	if err == nil {
+		err = s.Sync(s.ctx)
+	}
+	return s.did(err, millrace.Synced, func(*model) {})
+}
 
 func (s *simulation) compact() error { return s.topics[latest].Compact(s.ctx) }
 
