@@ -3,9 +3,11 @@ package kit
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/millrace/millrace"
 )
@@ -48,6 +50,30 @@ func Messages(bodies ...string) (msgs []millrace.Message) {
 		msgs = append(msgs, millrace.Message{Body: []byte(body)})
 	}
 	return msgs
+}
+
+// Numbered returns n bodies, each the prefix and a number counted from 0.
+func Numbered(prefix string, n int) []string {
+	bodies := make([]string, n)
+	for i := range bodies {
+		bodies[i] = fmt.Sprint(prefix, i)
+	}
+	return bodies
+}
+
+// Patience is how long a test waits for what should happen at once.
+const Patience = 30 * time.Second
+
+// Eventually waits, in real time, for something that other goroutines bring about.
+func Eventually(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	deadline := time.Now().Add(Patience)
+	for pause := time.Millisecond; !holds(); pause = min(2*pause, 20*time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+		time.Sleep(pause)
+	}
 }
 
 // Drain acks all that is ready in q, and returns the bodies.

@@ -11,8 +11,6 @@ import (
 
 const year = 365 * 24 * time.Hour
 
-func (m *machine) now() time.Time { return time.Unix(0, m.Clock.Wall()) }
-
 func TestEventTimesDoNotAffectRetention(t *testing.T) {
 	eachRestart(t, func(t *testing.T, m *machine, restart func()) {
 		cfg := millrace.TopicConfig{Retention: millrace.Retention{MaxAge: 2 * time.Hour}}
@@ -38,8 +36,8 @@ func TestAtTimeAfterClockSteps(t *testing.T) {
 		for i, step := range []time.Duration{0, time.Hour, -3 * time.Hour, time.Hour, year, -year, 5 * time.Hour} {
 			between()
 			m.Clock.Step(step)
-			run := numbered(string(rune('a'+i))+string(make([]byte, 2000)), 50) // more than a block
-			times, bodies = append(times, m.now()), append(bodies, run...)
+			run := kit.Numbered(string(rune('a'+i))+string(make([]byte, 2000)), 50) // more than a block
+			times, bodies = append(times, m.Now()), append(bodies, run...)
 			m.publish(m.topic("events", millrace.TopicConfig{}), run...)
 		}
 		for _, at := range times {
@@ -72,7 +70,7 @@ func TestClockStepsLeaveLeasesAlone(t *testing.T) {
 func TestTimersSetAfterAStepBackFireOnTime(t *testing.T) {
 	eachRestart(t, func(t *testing.T, m *machine, restart func()) {
 		for range 2 {
-			kit.Check(jobs(m).Publish(t.Context(), millrace.Message{Body: []byte("due"), DeliverAt: m.now().Add(time.Hour)}))
+			kit.Check(jobs(m).Publish(t.Context(), millrace.Message{Body: []byte("due"), DeliverAt: m.Now().Add(time.Hour)}))
 			kit.WantBodies(t, kit.Drain(jobs(m)))
 			m.Clock.Advance(2 * time.Hour)
 			kit.WantBodies(t, kit.Drain(jobs(m)), "due")

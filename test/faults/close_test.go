@@ -27,7 +27,7 @@ func TestCloseWakesBlockedCalls(t *testing.T) {
 	kit.Check(call(t, m.Close)())
 	wantResults(t, blocked, millrace.ErrClosed)
 	wantNoGoroutines(t)
-	m.open()
+	m.Open()
 	kit.WantBodies(t, kit.Drain(kit.Must(m.Queue("full"))), "first")
 }
 
@@ -44,7 +44,7 @@ func TestCloseFromAHandler(t *testing.T) {
 	})(), millrace.ErrClosed)
 	kit.Check(call(t, func() error { return <-closed })())
 	wantNoGoroutines(t)
-	m.open()
+	m.Open()
 	kit.WantEqual(t, kit.Must(kit.Must(m.Queue("jobs")).TryReceive()).Attempt, 1)
 }
 
@@ -54,7 +54,7 @@ func TestCloseFromATransaction(t *testing.T) {
 	kit.WantErr(t, call(t, func() error {
 		return m.Update(t.Context(), func(tx *millrace.Tx) error { return errors.Join(tx.Publish(q, millrace.Message{}), m.Close()) })
 	})(), millrace.ErrClosed)
-	m.open()
+	m.Open()
 	kit.WantBodies(t, kit.Drain(kit.Must(m.Queue("jobs"))))
 }
 
@@ -69,24 +69,24 @@ func TestCloseWaitsForAStalledFlush(t *testing.T) {
 	resume()
 	kit.Check(errors.Join(closed(), published()))
 	wantNoGoroutines(t)
-	m.disk = m.disk.DropUnsynced()
-	m.open()
+	m.Disk = m.Disk.DropUnsynced()
+	m.Open()
 	kit.WantBodies(t, kit.Drain(kit.Must(m.Queue("jobs"))), "slow")
 }
 
 // Publishers share flushes, so each must be told the truth about its own message.
 func TestStoppingAmongPublishers(t *testing.T) {
-	stops := map[string]func(*machine){"close": func(m *machine) { kit.Check(m.Close()) }, "power loss": func(m *machine) { m.disk.Freeze() }}
+	stops := map[string]func(*machine){"close": func(m *machine) { kit.Check(m.Close()) }, "power loss": func(m *machine) { m.Disk.Freeze() }}
 	for name, stop := range stops {
 		t.Run(name, func(t *testing.T) {
 			m := newMachine(t, millrace.Options{})
 			m.CheckpointBytes, m.BlockBytes = 32<<10, 256
-			m.open()
+			m.Open()
 			for round := range 20 {
 				outcomes := publishUntilStopped(m, round, stop)
 				_ = m.Close() // it has been closed, or its disk is dead
-				m.disk = m.disk.PowerLoss()
-				m.open()
+				m.Disk = m.Disk.PowerLoss()
+				m.Open()
 				stored := map[string]int{}
 				for _, body := range kit.Drain(jobs(m)) {
 					stored[body]++
@@ -110,7 +110,7 @@ func publishUntilStopped(m *machine, round int, stop func(*machine)) map[string]
 			var err error
 			for n := 0; err == nil; n++ {
 				body := fmt.Sprint(round, publisher, n)
-				err = q.Publish(m.t.Context(), kit.Messages(body)...)
+				err = q.Publish(m.T.Context(), kit.Messages(body)...)
 				mu.Lock()
 				if outcomes[body] = err; len(outcomes) == 1+round*10 {
 					close(enough)
@@ -121,6 +121,6 @@ func publishUntilStopped(m *machine, round int, stop func(*machine)) map[string]
 	}
 	<-enough
 	stop(m)
-	kit.Check(call(m.t, func() error { publishers.Wait(); return nil })())
+	kit.Check(call(m.T, func() error { publishers.Wait(); return nil })())
 	return outcomes
 }

@@ -15,7 +15,7 @@ import (
 
 // blockCalls starts one of each call that waits, and returns their results.
 func blockCalls(m *machine) map[string]func() error {
-	t, ctx := m.t, m.t.Context()
+	t, ctx := m.T, m.T.Context()
 	empty, silent := m.queue("empty", millrace.QueueConfig{}), m.topic("silent", millrace.TopicConfig{})
 	full := m.queue("full", millrace.QueueConfig{MaxLength: 1, Overflow: millrace.WaitForRoom})
 	group := kit.Must(m.DeclareGroup("idle", millrace.GroupConfig{Topics: []string{"silent"}}))
@@ -72,13 +72,13 @@ func TestBrokerFailsSafe(t *testing.T) {
 func failOnce(t *testing.T, kind faultfs.Kind, file string) {
 	m := newMachine(t, millrace.Options{})
 	m.CheckpointBytes, m.BlockBytes = 32<<10, 1<<10
-	m.open()
+	m.Open()
 	q := m.queue("jobs", millrace.QueueConfig{})
 	m.publish(q, "in flight")
 	held, blocked := kit.Must(q.TryReceive()), blockCalls(m)
 	var hits atomic.Int32
-	m.disk.SetHook(func(op faultfs.Op) error {
-		if op.Kind == kind && strings.Contains(strings.TrimPrefix(op.Name, m.dir), file) && hits.Add(1) == 1 {
+	m.Disk.SetHook(func(op faultfs.Op) error {
+		if op.Kind == kind && strings.Contains(strings.TrimPrefix(op.Name, m.Dir), file) && hits.Add(1) == 1 {
 			return faultfs.ErrIO
 		}
 		return nil
@@ -104,9 +104,9 @@ func failOnce(t *testing.T, kind faultfs.Kind, file string) {
 	}
 
 	// What a failed flush left readable must be durable once it has been shown.
-	m.open()
+	m.Open()
 	shown := kit.Must(kit.Must(m.Queue("jobs")).Stats()).Ready
-	m.crash((*faultfs.FS).DropUnsynced)
+	m.Crash((*faultfs.FS).DropUnsynced)
 	bodies := kit.Drain(kit.Must(m.Queue("jobs")))
 	kit.WantEqual(t, int64(len(bodies)), shown)
 	if extra := len(bodies) - 1 - confirmed; extra != 0 && (extra != 1 || !unknown) {
@@ -120,10 +120,10 @@ func failOnce(t *testing.T, kind faultfs.Kind, file string) {
 func TestFailedReadStopsNothing(t *testing.T) {
 	m := newMachine(t, millrace.Options{})
 	m.BlockBytes = 1 << 10
-	m.open()
+	m.Open()
 	kit.Check(jobs(m).Publish(t.Context(), batch(0, 100, 1000)...))
-	m.reopen()
-	m.disk.SetHook(func(op faultfs.Op) error {
+	m.Reopen()
+	m.Disk.SetHook(func(op faultfs.Op) error {
 		if op.Kind == faultfs.OpRead && strings.HasSuffix(op.Name, ".seg") {
 			return faultfs.ErrIO
 		}
@@ -131,6 +131,6 @@ func TestFailedReadStopsNothing(t *testing.T) {
 	})
 	kit.WantErr(t, second(jobs(m).TryReceive()), faultfs.ErrIO)
 	kit.Check(m.Err())
-	m.disk.SetHook(nil)
+	m.Disk.SetHook(nil)
 	kit.WantEqual(t, ackJobs(m), 100)
 }

@@ -42,7 +42,7 @@ func (f *filler) fill() (added int) {
 }
 
 func (f *filler) drain() {
-	kit.WantEqual(f.t, f.empty(f.machine), f.held)
+	kit.WantEqual(f.T, f.empty(f.machine), f.held)
 	f.held = 0
 }
 
@@ -50,21 +50,21 @@ func (f *filler) drain() {
 // that it then takes about as much again.
 func cycle(m *machine, w workload) {
 	f := filler{machine: m, workload: w}
-	m.open()
+	m.Open()
 	first := f.fill()
 	if first == 0 {
-		m.t.Fatal("an empty broker is full")
+		m.T.Fatal("an empty broker is full")
 	}
 	f.drain()
 	second := f.fill()
-	m.reopen()
+	m.Reopen()
 	f.drain()
 	third := f.fill()
-	if m.t.Logf("it took %d, %d and %d messages", first, second, third); min(second, third) < first/2 {
-		m.t.Error("emptying the broker freed less than half of its room")
+	if m.T.Logf("it took %d, %d and %d messages", first, second, third); min(second, third) < first/2 {
+		m.T.Error("emptying the broker freed less than half of its room")
 	}
-	if kit.Check(m.Sync(m.t.Context())); m.disk != nil {
-		m.crash((*faultfs.FS).PowerLoss)
+	if kit.Check(m.Sync(m.T.Context())); m.Disk != nil {
+		m.Crash((*faultfs.FS).PowerLoss)
 	}
 	f.drain()
 	kit.Check(m.Close())
@@ -90,7 +90,7 @@ func TestMaxDiskBytes(t *testing.T) {
 		var mu sync.Mutex
 		var peak int64
 		least := map[*faultfs.FS]int64{} // power loss can bring back space that had been freed
-		m.watch = func(disk *faultfs.FS) {
+		m.Watch = func(disk *faultfs.FS) {
 			mu.Lock()
 			defer mu.Unlock()
 			if used := disk.Used(); least[disk] == 0 || used <= least[disk] {
@@ -99,10 +99,10 @@ func TestMaxDiskBytes(t *testing.T) {
 				peak = max(peak, used)
 			}
 		}
-		if cycle(m, w); peak > m.options.MaxDiskBytes {
-			t.Errorf("the files reached %d bytes, and MaxDiskBytes is %d", peak, m.options.MaxDiskBytes)
+		if cycle(m, w); peak > m.Options.MaxDiskBytes {
+			t.Errorf("the files reached %d bytes, and MaxDiskBytes is %d", peak, m.Options.MaxDiskBytes)
 		}
-		t.Logf("the files reached %d%% of the limit", peak*100/m.options.MaxDiskBytes)
+		t.Logf("the files reached %d%% of the limit", peak*100/m.Options.MaxDiskBytes)
 	})
 }
 
@@ -110,7 +110,7 @@ func TestSmallDisk(t *testing.T) {
 	t.Parallel()
 	eachWorkload(t, func(t *testing.T, w workload) {
 		m := newMachine(t, millrace.Options{Durability: millrace.Written})
-		m.disk.SetCapacity(diskBytes(16))
+		m.Disk.SetCapacity(diskBytes(16))
 		cycle(m, w)
 	})
 }
@@ -122,13 +122,13 @@ func TestDiskFilledByAnotherProgram(t *testing.T) {
 		for ; f.held < 2000; f.held, f.made = f.held+100, f.made+100 {
 			kit.Check(f.add(f.machine, batch(f.made, 100, 1000)))
 		}
-		f.disk.SetCapacity(f.disk.Used())
+		f.Disk.SetCapacity(f.Disk.Used())
 		f.fill()
-		f.reopen()
+		f.Reopen()
 		f.drain()
-		f.disk.SetCapacity(faultfs.Unlimited)
+		f.Disk.SetCapacity(faultfs.Unlimited)
 		kit.Check(f.add(f.machine, batch(f.made, 100, 1000)))
-		f.crash((*faultfs.FS).Kill)
+		f.Crash((*faultfs.FS).Kill)
 		kit.WantEqual(t, f.empty(f.machine), 100)
 	})
 }
@@ -142,8 +142,8 @@ func TestLongLineOnAFullDisk(t *testing.T) {
 			m := started(t, millrace.Options{Durability: millrace.Written, MaxMemoryBytes: 256 << 20})
 			stuck := toJobs(func(_ *machine, msg *millrace.Message) { msg.Key = "stuck" })
 			kit.Check(stuck(m, batch(0, count, 1000)))
-			m.reopen()
-			m.disk.SetCapacity(m.disk.Used())
+			m.Reopen()
+			m.Disk.SetCapacity(m.Disk.Used())
 			first := kit.Must(jobs(m).TryReceive())
 			kit.WantEqual(t, ackJobs(m), 0)
 			kit.Check(first.Nack(nil))
@@ -156,8 +156,8 @@ func TestLongLineOnAFullDisk(t *testing.T) {
 func TestCrashesOnAFullDisk(t *testing.T) {
 	t.Parallel()
 	f := filler{machine: newMachine(t, millrace.Options{Durability: millrace.Written}), workload: workloads[0]}
-	f.disk.SetCapacity(diskBytes(16))
-	f.open()
+	f.Disk.SetCapacity(diskBytes(16))
+	f.Open()
 	for range 10 {
 		f.fill()
 		for i := range f.held / 8 {
@@ -171,7 +171,7 @@ func TestCrashesOnAFullDisk(t *testing.T) {
 			kit.Check(d.Ack())
 			f.held--
 		}
-		f.crash((*faultfs.FS).Kill)
+		f.Crash((*faultfs.FS).Kill)
 	}
 	kit.WantEqual(t, afterHours(ackJobs)(f.machine), f.held)
 }
@@ -185,7 +185,7 @@ func TestCompactionKeepsATopicWithinMaxDiskBytes(t *testing.T) {
 		if err := topic.Publish(t.Context(), update...); err != nil {
 			kit.WantErr(t, err, millrace.ErrFull)
 			m.Clock.Advance(time.Minute)
-			eventually(t, "compaction makes room", func() bool { return topic.Publish(t.Context(), update...) == nil })
+			kit.Eventually(t, "compaction makes room", func() bool { return topic.Publish(t.Context(), update...) == nil })
 		}
 	}
 	kit.Check(topic.Compact(t.Context()))
@@ -203,7 +203,7 @@ func TestRealSmallDisk(t *testing.T) {
 		dir := kit.Must(os.MkdirTemp(root, "millrace"))
 		t.Cleanup(func() { kit.Check(os.RemoveAll(dir)) })
 		m := newMachine(t, millrace.Options{})
-		m.dir, m.disk = filepath.Join(dir, "broker"), nil
+		m.Dir, m.Disk = filepath.Join(dir, "broker"), nil
 		cycle(m, w)
 	})
 }

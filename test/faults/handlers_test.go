@@ -18,7 +18,7 @@ import (
 // messages. It returns those whose acks were flushed by then.
 func copyUntil(m *machine, last int64) []string {
 	in, out := m.queue("in", millrace.QueueConfig{}), m.queue("out", millrace.QueueConfig{})
-	ctx, stop := context.WithCancel(m.t.Context())
+	ctx, stop := context.WithCancel(m.T.Context())
 	defer stop()
 	var handled atomic.Int64
 	var mu sync.Mutex
@@ -30,7 +30,7 @@ func copyUntil(m *machine, last int64) []string {
 			_ = in.Consume(ctx, func(ctx context.Context, d *millrace.Delivery) error {
 				switch n := handled.Add(1); {
 				case n == last:
-					m.disk.Freeze()
+					m.Disk.Freeze()
 					stop()
 				case n%150 == 0 && m.Sync(ctx) == nil:
 					mu.Lock()
@@ -55,13 +55,13 @@ func TestHandlersLoseNothingToPowerLoss(t *testing.T) {
 	t.Parallel()
 	for seed := range uint64(20) {
 		m := newMachine(t, millrace.Options{Durability: millrace.Written})
-		m.disk, m.CheckpointBytes, m.BlockBytes = faultfs.New(seed), 32<<10, 4<<10
-		m.open()
-		all := numbered(fmt.Sprint(seed, "."), 1000)
+		m.Disk, m.CheckpointBytes, m.BlockBytes = faultfs.New(seed), 32<<10, 4<<10
+		m.Open()
+		all := kit.Numbered(fmt.Sprint(seed, "."), 1000)
 		m.publish(m.queue("in", millrace.QueueConfig{}), all...)
 		kit.Check(m.Sync(t.Context()))
 		flushed := copyUntil(m, 1+rand.New(rand.NewPCG(seed, 0)).Int64N(900))
-		m.crash((*faultfs.FS).PowerLoss)
+		m.Crash((*faultfs.FS).PowerLoss)
 
 		left, copied := kit.Drain(m.queue("in", millrace.QueueConfig{})), kit.Drain(m.queue("out", millrace.QueueConfig{}))
 		for _, body := range all {

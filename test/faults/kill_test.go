@@ -38,7 +38,7 @@ func TestMain(m *testing.M) {
 func runVictim(dir string, level millrace.Durability, round string) {
 	host.Mount(dir, host.Host{CheckpointBytes: 64 << 10, BlockBytes: 4 << 10, SegmentBytes: 32 << 10})
 	fmt.Println("opening - 0")
-	b := kit.Must(millrace.Open(dir, &millrace.Options{Durability: level, Logger: quiet}))
+	b := kit.Must(millrace.Open(dir, &millrace.Options{Durability: level, Logger: kit.Quiet}))
 	jobs := kit.Must(b.DeclareQueue("jobs", millrace.QueueConfig{Retry: millrace.RetryPolicy{MaxAttempts: -1, MinBackoff: -1}}))
 	both := kit.Must(b.DeclareExchange("both", millrace.ExchangeConfig{Kind: millrace.FanoutExchange}))
 	kit.Check(both.Bind(jobs, millrace.Binding{}))
@@ -150,7 +150,7 @@ func TestKill(t *testing.T) {
 // killVictim kills a process a moment after one of its lines, which is at times
 // the one before Open. It returns how many publishes had been confirmed.
 func killVictim(t *testing.T, dir, level string, round int, promised promises) (confirmed int) {
-	ctx, kill := context.WithTimeout(t.Context(), patience)
+	ctx, kill := context.WithTimeout(t.Context(), kit.Patience)
 	defer kill()
 	var stderr strings.Builder
 	victim := exec.CommandContext(ctx, kit.Must(os.Executable()), level, fmt.Sprint(round)) // sends SIGKILL
@@ -177,7 +177,7 @@ func killVictim(t *testing.T, dir, level string, round int, promised promises) (
 
 // checkPromises only reads, so the next victim has to recover for itself.
 func checkPromises(t *testing.T, dir string, promised promises) {
-	b := kit.Must(millrace.Open(dir, &millrace.Options{ReadOnly: true, Logger: quiet}))
+	b := kit.Must(millrace.Open(dir, &millrace.Options{ReadOnly: true, Logger: kit.Quiet}))
 	defer b.Close()
 	logged, queued := map[string]bool{}, map[string]bool{}
 	see := func(in map[string]bool, m millrace.Message, err error) *promise {

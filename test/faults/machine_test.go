@@ -3,9 +3,6 @@
 package faults
 
 import (
-	"fmt"
-	"log/slog"
-	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
@@ -17,78 +14,29 @@ import (
 	"github.com/millrace/millrace/internal/vfs/faultfs"
 )
 
-// patience is how long a test waits for what should happen at once.
-const patience = 30 * time.Second
+var levels = map[string]millrace.Durability{"Synced": millrace.Synced, "Written": millrace.Written}
 
-var (
-	quiet  = slog.New(slog.DiscardHandler)
-	levels = map[string]millrace.Durability{"Synced": millrace.Synced, "Written": millrace.Written}
-)
-
-// machine is a host, and the broker that is running on it.
-type machine struct {
-	*millrace.Broker
-	host.Host
-	t       *testing.T
-	dir     string
-	disk    *faultfs.FS // nil on a real disk
-	options millrace.Options
-	watch   func(*faultfs.FS) // called before each file operation
-	crashes int64
-}
+type machine struct{ *kit.Machine }
 
 // newMachine returns one with a simulated disk, and no broker yet.
 func newMachine(t *testing.T, options millrace.Options) *machine {
-	m := &machine{t: t, dir: kit.Must(filepath.Abs("/simulated/" + t.Name())), disk: faultfs.New(1), options: options}
-	m.Clock, m.options.Logger = host.NewClock(), quiet
+	m := &machine{kit.NewMachine(t, host.Host{}, options)}
+	m.MayFail = true // the tests that care close the broker themselves
 	return m
 }
 
 // started returns a machine whose broker is open.
 func started(t *testing.T, options millrace.Options) *machine {
 	m := newMachine(t, options)
-	m.open()
+	m.Open()
 	return m
-}
-
-func (m *machine) open() {
-	if m.disk != nil {
-		m.FS = m.disk
-	}
-	if disk := m.disk; m.watch != nil {
-		disk.SetHook(func(faultfs.Op) error {
-			m.watch(disk)
-			return nil
-		})
-	}
-	defer host.Mount(m.dir, m.Host)()
-	b := kit.Must(millrace.Open(m.dir, &m.options))
-	m.Broker = b
-	m.t.Cleanup(func() { _ = b.Close() }) // the tests that care have closed it
-}
-
-func (m *machine) reopen() {
-	kit.Check(m.Close())
-	m.open()
-}
-
-// crash ends the process without warning, and starts another on the disk that
-// successor gives. The broker is made to fail, so that Close saves nothing.
-func (m *machine) crash(successor func(*faultfs.FS) *faultfs.FS) {
-	m.disk.Freeze()
-	m.crashes++
-	_, _ = m.DeclareQueue("last words", millrace.QueueConfig{MaxLength: m.crashes})
-	_ = m.Sync(m.t.Context())
-	kit.WantErr(m.t, m.Close(), millrace.ErrFailed)
-	m.disk = successor(m.disk)
-	m.open()
 }
 
 // restarts are the ways from one process to the next.
 var restarts = map[string]func(*machine){
-	"close":      (*machine).reopen,
-	"kill":       func(m *machine) { m.crash((*faultfs.FS).Kill) },
-	"power loss": func(m *machine) { m.crash((*faultfs.FS).PowerLoss) },
+	"close":      (*machine).Reopen,
+	"kill":       func(m *machine) { m.Crash((*faultfs.FS).Kill) },
+	"power loss": func(m *machine) { m.Crash((*faultfs.FS).PowerLoss) },
 }
 
 func (m *machine) queue(name string, cfg millrace.QueueConfig) *millrace.Queue {
@@ -100,21 +48,11 @@ func (m *machine) topic(name string, cfg millrace.TopicConfig) *millrace.Topic {
 }
 
 func (m *machine) publish(to millrace.Publisher, bodies ...string) {
-	kit.Check(to.Publish(m.t.Context(), kit.Messages(bodies...)...))
-}
-
-// eventually waits for something that the broker's own goroutines bring about.
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("still waiting until %s", what)
-		}
-	}
+	kit.Check(to.Publish(m.T.Context(), kit.Messages(bodies...)...))
 }
 
 // call runs fn in a goroutine, and returns a function that waits for its result.
-func call(t *testing.T, fn func() error) (result func() error) {
+func call(t testing.TB, fn func() error) (result func() error) {
 	done := make(chan error, 1)
 	go func() { done <- fn() }()
 	return func() error {
@@ -122,7 +60,7 @@ func call(t *testing.T, fn func() error) (result func() error) {
 		select {
 		case err := <-done:
 			return err
-		case <-time.After(patience):
+		case <-time.After(kit.Patience):
 			t.Fatalf("a call hangs:\n%s", stacks())
 			return nil
 		}
@@ -135,9 +73,9 @@ func stacks() string {
 }
 
 // awaitBlocked returns once a goroutine is waiting on channels inside a function.
-func awaitBlocked(t *testing.T, function string) {
+func awaitBlocked(t testing.TB, function string) {
 	t.Helper()
-	eventually(t, function+" blocks", func() bool {
+	kit.Eventually(t, function+" blocks", func() bool {
 		for stack := range strings.SplitSeq(stacks(), "\n\n") {
 			state, _, _ := strings.Cut(stack, "\n")
 			if strings.Contains(stack, function+"(") && (strings.Contains(state, "[select") || strings.Contains(state, "[chan")) {
@@ -149,17 +87,10 @@ func awaitBlocked(t *testing.T, function string) {
 }
 
 // wantNoGoroutines fails unless every goroutine of a broker ends. Its test cannot be parallel.
-func wantNoGoroutines(t *testing.T) {
+func wantNoGoroutines(t testing.TB) {
 	t.Helper()
-	eventually(t, "the broker's goroutines end", func() bool {
-		all := stacks()
+	kit.Eventually(t, "the broker's goroutines end", func() bool {
+		all := strings.ReplaceAll(stacks(), "millrace/internal/kit", "") // which is where this one waits
 		return !strings.Contains(all, "millrace/internal/") && !strings.Contains(all, "cockroachdb/pebble")
 	})
-}
-
-func numbered(prefix string, n int) (bodies []string) {
-	for i := range n {
-		bodies = append(bodies, fmt.Sprint(prefix, i))
-	}
-	return bodies
 }

@@ -21,7 +21,7 @@ func eachRestart(t *testing.T, test func(t *testing.T, m *machine, restart func(
 
 func TestGroupIsNeverAheadOfItsLog(t *testing.T) {
 	m := started(t, millrace.Options{Durability: millrace.Written})
-	m.disk.SetFragile(func(name string) bool { return !strings.Contains(name, "MANIFEST") })
+	m.Disk.SetFragile(func(name string) bool { return !strings.Contains(name, "MANIFEST") })
 	declare := func() (*millrace.Topic, *millrace.ConsumerGroup) {
 		return m.topic("events", millrace.TopicConfig{}), kit.Must(m.DeclareGroup("readers", millrace.GroupConfig{Topics: []string{"events"}}))
 	}
@@ -37,7 +37,7 @@ func TestGroupIsNeverAheadOfItsLog(t *testing.T) {
 				kit.Check(m.Sync(t.Context()))
 			}
 		}
-		m.crash((*faultfs.FS).PowerLoss)
+		m.Crash((*faultfs.FS).PowerLoss)
 		topic, group = declare()
 		next, committed := kit.Must(topic.Info()).Partitions[0].Next, kit.Must(group.Info()).Partitions[0].Committed
 		if committed > next || committed < next-1 {
@@ -61,7 +61,7 @@ func TestEmptiedTopicKeepsItsOffsets(t *testing.T) {
 			restart() // which moves the records to a segment file
 			m.Clock.Advance(2 * time.Hour)
 			kit.WantBodies(t, kit.Read(t, m.topic("events", cfg), millrace.ReadOptions{}))
-			eventually(t, "the segment files are gone", func() bool { return len(kit.Must(m.disk.List(m.dir+"/segments"))) == 0 })
+			kit.Eventually(t, "the segment files are gone", func() bool { return len(kit.Must(m.Disk.List(m.Dir+"/segments"))) == 0 })
 			restart()
 			kit.WantEqual(t, kit.Must(m.topic("events", cfg).Info()).Partitions[0], millrace.PartitionInfo{First: end, Next: end})
 		}

@@ -19,15 +19,15 @@ import (
 func (m *machine) stall() (reached, resume func()) {
 	arrived, gate := make(chan struct{}), make(chan struct{})
 	arrive, resume := sync.OnceFunc(func() { close(arrived) }), sync.OnceFunc(func() { close(gate) })
-	m.t.Cleanup(resume)
-	m.disk.SetHook(func(op faultfs.Op) error {
+	m.T.Cleanup(resume)
+	m.Disk.SetHook(func(op faultfs.Op) error {
 		if op.Kind == faultfs.OpSync {
 			arrive()
 			<-gate
 		}
 		return nil
 	})
-	return func() { kit.Check(call(m.t, func() error { <-arrived; return nil })()) }, resume
+	return func() { kit.Check(call(m.T, func() error { <-arrived; return nil })()) }, resume
 }
 
 // briefly calls fn with a context that soon ends.
@@ -102,10 +102,10 @@ func TestStalledFlushShowsNothingEarly(t *testing.T) {
 
 func TestStalledFlushShowsAHandlerNothingEarly(t *testing.T) {
 	m := started(t, millrace.Options{})
-	q, durable := m.queue("jobs", millrace.QueueConfig{}), numbered("durable", 10)
+	q, durable := m.queue("jobs", millrace.QueueConfig{}), kit.Numbered("durable", 10)
 	m.publish(q, durable...)
 	reached, resume := m.stall()
-	late := call(t, func() error { return q.Publish(t.Context(), kit.Messages(numbered("hidden", 10)...)...) })
+	late := call(t, func() error { return q.Publish(t.Context(), kit.Messages(kit.Numbered("hidden", 10)...)...) })
 	reached()
 	kit.Check(kit.Must(q.Receive(t.Context())).Ack())
 	var handled []string
@@ -161,14 +161,14 @@ func TestWrittenIsFlushedUnasked(t *testing.T) {
 	flush := func(change func()) {
 		before := kit.Must(m.Info()).Flushes
 		change()
-		eventually(t, "the broker flushes", func() bool { return kit.Must(m.Info()).Flushes > before })
+		kit.Eventually(t, "the broker flushes", func() bool { return kit.Must(m.Info()).Flushes > before })
 	}
 	kit.Check(m.Sync(t.Context()))
 	flush(func() { m.publish(q, "acked", "kept") })
 	d := kit.Must(q.TryReceive())
 	kit.Check(m.Sync(t.Context()))
 	flush(func() { kit.Check(d.Ack()) })
-	m.crash((*faultfs.FS).DropUnsynced)
+	m.Crash((*faultfs.FS).DropUnsynced)
 	kit.WantBodies(t, kit.Drain(kit.Must(m.Queue("jobs"))), "kept")
 }
 
@@ -176,10 +176,10 @@ func TestSlowReadsOfABatchHoldUpNobodyElse(t *testing.T) {
 	m := started(t, millrace.Options{})
 	backlog := batch(0, 500, 1000)
 	kit.Check(m.queue("jobs", millrace.QueueConfig{}).Publish(t.Context(), backlog...))
-	m.reopen()
+	m.Reopen()
 	q, other := m.queue("jobs", millrace.QueueConfig{}), m.queue("other", millrace.QueueConfig{})
 	reads := 0
-	m.disk.SetHook(func(op faultfs.Op) error {
+	m.Disk.SetHook(func(op faultfs.Op) error {
 		if op.Kind != faultfs.OpRead || !strings.Contains(op.Name, "segments") {
 			return nil
 		}
@@ -189,7 +189,7 @@ func TestSlowReadsOfABatchHoldUpNobodyElse(t *testing.T) {
 		select {
 		case err := <-published:
 			return err
-		case <-time.After(patience):
+		case <-time.After(kit.Patience):
 			t.Errorf("a publish waits for read %d", reads)
 			return faultfs.ErrIO
 		}
@@ -201,13 +201,13 @@ func TestSlowReadsOfABatchHoldUpNobodyElse(t *testing.T) {
 func TestBatchesThatReadAtOnceShareNoMessage(t *testing.T) {
 	m := newMachine(t, millrace.Options{})
 	m.BlockBytes = 4 << 10
-	m.open()
+	m.Open()
 	const count = 3000
 	kit.Check(m.queue("jobs", millrace.QueueConfig{}).Publish(t.Context(), batch(0, count, 100)...))
-	m.reopen()
+	m.Reopen()
 	q := m.queue("jobs", millrace.QueueConfig{})
-	m.disk.SetHook(func(faultfs.Op) error { runtime.Gosched(); return nil })
-	ctx, stop := context.WithTimeout(t.Context(), patience)
+	m.Disk.SetHook(func(faultfs.Op) error { runtime.Gosched(); return nil })
+	ctx, stop := context.WithTimeout(t.Context(), kit.Patience)
 	defer stop()
 	var seen sync.Map
 	var acked atomic.Int64

@@ -22,10 +22,10 @@ const fanOut = 8
 
 var workloads = []workload{
 	{"queue", toJobs(nil), ackJobs},
-	{"purge", toJobs(nil), func(m *machine) int { return int(kit.Must(jobs(m).Purge(m.t.Context()))) }},
+	{"purge", toJobs(nil), func(m *machine) int { return int(kit.Must(jobs(m).Purge(m.T.Context()))) }},
 	{"dedup", toJobs(func(_ *machine, msg *millrace.Message) { msg.ID = msg.Key }), afterHours(ackJobs)},
 	{"timers", toJobs(func(m *machine, msg *millrace.Message) {
-		msg.DeliverAt = m.now().Add(time.Hour)
+		msg.DeliverAt = m.Now().Add(time.Hour)
 	}), afterHours(ackJobs)},
 	{"retries", toJobs(nil), func(m *machine) int {
 		settleAll(jobs(m), func(d *millrace.Delivery) error { return d.Nack(nil) })
@@ -50,17 +50,17 @@ var workloads = []workload{
 	}},
 	{"one key", toJobs(func(_ *machine, msg *millrace.Message) { msg.Key = "stuck" }), func(m *machine) int {
 		first := kit.Must(jobs(m).TryReceive())
-		kit.WantEqual(m.t, ackJobs(m), 0) // which sets all the others aside
+		kit.WantEqual(m.T, ackJobs(m), 0) // which sets all the others aside
 		kit.Check(first.Ack())
 		return 1 + ackJobs(m)
 	}},
 	{"fan-out", addToAll, func(m *machine) (removed int) {
-		for _, name := range numbered("copy", fanOut) {
+		for _, name := range kit.Numbered("copy", fanOut) {
 			removed += settleAll(kit.Must(m.Queue(name)), (*millrace.Delivery).Ack)
 		}
 		return removed / fanOut
 	}},
-	{"topic", func(m *machine, msgs []millrace.Message) error { return events(m).Publish(m.t.Context(), msgs...) }, commitEvents},
+	{"topic", func(m *machine, msgs []millrace.Message) error { return events(m).Publish(m.T.Context(), msgs...) }, commitEvents},
 	{"table", addRows, deleteRows},
 }
 
@@ -98,7 +98,7 @@ func toJobs(adjust func(*machine, *millrace.Message)) func(*machine, []millrace.
 		for i := 0; i < len(msgs) && adjust != nil; i++ {
 			adjust(m, &msgs[i])
 		}
-		return jobs(m).Publish(m.t.Context(), msgs...)
+		return jobs(m).Publish(m.T.Context(), msgs...)
 	}
 }
 
@@ -128,7 +128,7 @@ func afterHours(empty func(*machine) int) func(*machine) int {
 func untilEmpty(pass func(*machine) int) func(*machine) int {
 	return func(m *machine) (removed int) {
 		for left := int64(-1); left != 0; {
-			eventually(m.t, "the queue shrinks", func() bool {
+			kit.Eventually(m.T, "the queue shrinks", func() bool {
 				before := left
 				removed += pass(m)
 				left = kit.Must(jobs(m).Stats()).Bytes
@@ -141,10 +141,10 @@ func untilEmpty(pass func(*machine) int) func(*machine) int {
 
 func addToAll(m *machine, msgs []millrace.Message) error {
 	all := kit.Must(m.DeclareExchange("all", millrace.ExchangeConfig{Kind: millrace.FanoutExchange}))
-	for _, name := range numbered("copy", fanOut) {
+	for _, name := range kit.Numbered("copy", fanOut) {
 		kit.Check(all.Bind(m.queue(name, millrace.QueueConfig{}), millrace.Binding{}))
 	}
-	return all.Publish(m.t.Context(), msgs...)
+	return all.Publish(m.T.Context(), msgs...)
 }
 
 func events(m *machine) *millrace.Topic {
@@ -156,11 +156,11 @@ func commitEvents(m *machine) (committed int) {
 	member := kit.Must(group.Join())
 	defer member.Close()
 	for kit.Must(group.Lag()) > 0 {
-		records := kit.Must(member.Poll(m.t.Context(), 100))
+		records := kit.Must(member.Poll(m.T.Context(), 100))
 		for _, r := range records {
 			checkNoise(r.Body)
 		}
-		kit.Check(member.Commit(m.t.Context(), records...))
+		kit.Check(member.Commit(m.T.Context(), records...))
 		committed += len(records)
 	}
 	return committed
@@ -168,7 +168,7 @@ func commitEvents(m *machine) (committed int) {
 
 func addRows(m *machine, msgs []millrace.Message) error {
 	table := kit.Must(m.DeclareTable("rows"))
-	return m.Update(m.t.Context(), func(tx *millrace.Tx) (err error) {
+	return m.Update(m.T.Context(), func(tx *millrace.Tx) (err error) {
 		for _, msg := range msgs {
 			err = errors.Join(err, tx.Put(table, msg.Key, msg.Body))
 		}
@@ -178,10 +178,10 @@ func addRows(m *machine, msgs []millrace.Message) error {
 
 func deleteRows(m *machine) (deleted int) {
 	table := kit.Must(m.Table("rows"))
-	for row, err := range table.Scan(m.t.Context(), millrace.Range{}) {
+	for row, err := range table.Scan(m.T.Context(), millrace.Range{}) {
 		kit.Check(err)
 		checkNoise(row.Value)
-		kit.Check(m.Update(m.t.Context(), func(tx *millrace.Tx) error { return tx.Delete(table, row.Key) }))
+		kit.Check(m.Update(m.T.Context(), func(tx *millrace.Tx) error { return tx.Delete(table, row.Key) }))
 		deleted++
 	}
 	return deleted

@@ -202,7 +202,7 @@ func killedAt(t *testing.T, last int) (image string) {
 	dir, image := t.TempDir(), t.TempDir()
 	b := kit.Open(t, dir, &millrace.Options{Durability: millrace.Written})
 	in, out := declare(b, "in", config{}), declare(b, "out", config{})
-	publish(t, in, numbered("", 300)...)
+	publish(t, in, kit.Numbered("", 300)...)
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	kit.Check(in.Consume(ctx, func(ctx context.Context, d *millrace.Delivery) error {
@@ -236,9 +236,9 @@ func TestPowerLossKeepsNoAckWithoutWhatItsHandlerPublished(t *testing.T) {
 	clear(staging[bytes.Index(staging, []byte("<30>")):]) // the first pages reached the disk, and the rest did not
 	kit.Check(os.WriteFile(name, staging, 0o600))
 
-	b := kit.Open(t, image, &millrace.Options{Logger: quiet})
+	b := kit.Open(t, image, &millrace.Options{Logger: kit.Quiet})
 	left, copied := kit.Drain(kit.Must(b.Queue("in"))), kit.Drain(kit.Must(b.Queue("out")))
-	for _, body := range numbered("", 300) {
+	for _, body := range kit.Numbered("", 300) {
 		if !slices.Contains(left, body) && !slices.Contains(copied, "<"+body+">") {
 			t.Fatalf("%s is in neither queue", body)
 		}

@@ -260,7 +260,7 @@ func TestCloseFromAHandlerSpendsNoAttempt(t *testing.T) {
 		return ctx.Err()
 	}, options{}), millrace.ErrClosed)
 	kit.Check(<-finished)
-	m.open()
+	m.Open()
 	kit.WantEqual(t, take(t, m.queue("q"), "b").Attempt, 1)
 }
 

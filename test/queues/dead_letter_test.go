@@ -19,7 +19,7 @@ func TestHistoryOverThreeQueues(t *testing.T) {
 		publish(t, declare(m.Broker, "q1", config{DeadLetter: second}), "a")
 		kit.Check(take(t, m.queue("q1"), "a").Reject(errBoom))
 		restart()
-		m.time.Advance(time.Hour)
+		m.Clock.Advance(time.Hour)
 		wantStats(t, m.queue("q3"), stats{Ready: 1, Bytes: 1})
 		publish(t, m.queue("q3"), "b")
 		restart()
@@ -165,7 +165,7 @@ func cycle(b *millrace.Broker, via string, cfg config) (in millrace.Destination,
 func TestARingOfFullQueuesLosesNothing(t *testing.T) {
 	kit.InBubble(t, func(t *testing.T, b *millrace.Broker) {
 		in, ring := cycle(b, "another queue", config{MaxLength: 2, Overflow: millrace.DropOldest})
-		for _, body := range numbered("m", 20) {
+		for _, body := range kit.Numbered("m", 20) {
 			publish(t, in, body)
 		}
 		seen := map[string]int{}
@@ -175,7 +175,7 @@ func TestARingOfFullQueuesLosesNothing(t *testing.T) {
 				seen[body]++
 			}
 		}
-		for _, body := range numbered("m", 20) {
+		for _, body := range kit.Numbered("m", 20) {
 			kit.WantEqual(t, seen[body], 1)
 		}
 	})
@@ -211,7 +211,7 @@ func TestRedriveSendsEachMessageHome(t *testing.T) {
 
 func TestRedriveStopsAtAFullQueue(t *testing.T) {
 	kit.InBubble(t, func(t *testing.T, b *millrace.Broker) {
-		q, all := declare(b, "q", config{}), numbered("m", 1500)
+		q, all := declare(b, "q", config{}), kit.Numbered("m", 1500)
 		publish(t, q, all...)
 		for _, body := range all {
 			kit.Check(take(t, q, body).Reject(nil))
@@ -228,7 +228,7 @@ func TestRedriveEndsThoughMessagesDieAgain(t *testing.T) {
 	kit.InBubble(t, func(t *testing.T, b *millrace.Broker) {
 		q := declare(b, "q", config{})
 		consume(t, q, returning(millrace.Permanent(errBoom)), options{Workers: 4})
-		publish(t, q, numbered("m", 1500)...)
+		publish(t, q, kit.Numbered("m", 1500)...)
 		pass(0)
 		kit.WantEqual(t, kit.Must(dead(q).Redrive(t.Context(), nil)), 1500)
 		pass(0)

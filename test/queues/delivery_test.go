@@ -42,7 +42,7 @@ func TestEveryFieldReadsBack(t *testing.T) {
 			clear(d.Headers)
 			kit.Check(d.Nack(nil))
 			restart()
-			m.time.Advance(time.Hour)
+			m.Clock.Advance(time.Hour)
 		}
 	})
 }
@@ -92,7 +92,7 @@ func TestAckTimeoutAndExtend(t *testing.T) {
 func TestAnAckRacesItsTimeout(t *testing.T) {
 	kit.InBubble(t, func(t *testing.T, b *millrace.Broker) {
 		q := declare(b, "q", config{AckTimeout: time.Second})
-		publish(t, q, numbered("m", 300)...)
+		publish(t, q, kit.Numbered("m", 300)...)
 		var lost sync.Map
 		var racers sync.WaitGroup
 		for i, d := range kit.Must(q.ReceiveBatch(t.Context(), 300)) {
@@ -169,7 +169,7 @@ func TestAMessageThatKillsTheProcessIsDeadLettered(t *testing.T) {
 	publish(t, declare(m.Broker, "q", config{Retry: millrace.RetryPolicy{MaxAttempts: 3}}), "poison", "next")
 	for attempt := 1; attempt <= 3; attempt++ {
 		take(t, m.queue("q"), "poison")
-		m.reopen() // a clean stop spends nothing
+		m.Reopen() // a clean stop spends nothing
 		kit.WantEqual(t, take(t, m.queue("q"), "poison").Attempt, attempt)
 		m.crash()
 	}
@@ -178,7 +178,7 @@ func TestAMessageThatKillsTheProcessIsDeadLettered(t *testing.T) {
 }
 
 func TestNothingIsDeliveredTwiceAcrossReopens(t *testing.T) {
-	dir, all := t.TempDir(), numbered("m", 60)
+	dir, all := t.TempDir(), kit.Numbered("m", 60)
 	var got []string
 	for round := range 13 {
 		b := kit.Open(t, dir, nil)

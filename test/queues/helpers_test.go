@@ -5,7 +5,6 @@ package queues_test
 import (
 	"errors"
 	"fmt"
-	"log/slog"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -27,7 +26,6 @@ var (
 	errBoom = errors.New("boom")
 	atOnce  = millrace.RetryPolicy{MinBackoff: -1}
 	hourly  = millrace.RetryPolicy{MinBackoff: time.Hour, MaxBackoff: time.Hour}
-	quiet   = slog.New(slog.DiscardHandler)
 )
 
 func declare(b *millrace.Broker, name string, cfg config) *millrace.Queue {
@@ -61,14 +59,6 @@ func keyed(bodies ...string) []message {
 		msgs[i].Key = body[:1]
 	}
 	return msgs
-}
-
-func numbered(prefix string, n int) []string {
-	bodies := make([]string, n)
-	for i := range bodies {
-		bodies[i] = fmt.Sprint(prefix, i)
-	}
-	return bodies
 }
 
 // take receives the next message, which must have this body.
@@ -161,58 +151,26 @@ func wantReturned(t testing.TB, result <-chan error, want error) {
 
 // machine is a broker on a simulated disk, with sizes so small that messages are
 // always moving between memory, the journal, segments and the store.
-type machine struct {
-	*millrace.Broker
-	t    testing.TB
-	dir  string
-	fs   *faultfs.FS
-	time *host.Clock
-	opts millrace.Options
-
-	crashes int
-}
+type machine struct{ *kit.Machine }
 
 func newMachine(t testing.TB) *machine {
-	m := &machine{
-		t: t, dir: t.TempDir(), fs: faultfs.New(1), time: host.NewClock(),
-		opts: millrace.Options{MaxMemoryBytes: 1 << 20, Logger: quiet},
-	}
-	m.open()
-	t.Cleanup(func() { kit.Check(m.Close()) })
+	sizes := host.Host{CheckpointBytes: 32 << 10, BlockBytes: 2 << 10, SegmentBytes: 16 << 10}
+	m := &machine{kit.NewMachine(t, sizes, millrace.Options{MaxMemoryBytes: 1 << 20})}
+	m.Open()
 	return m
-}
-
-func (m *machine) open() {
-	defer host.Mount(m.dir, host.Host{FS: m.fs, Clock: m.time, CheckpointBytes: 32 << 10, BlockBytes: 2 << 10, SegmentBytes: 16 << 10})()
-	m.Broker = kit.Must(millrace.Open(m.dir, &m.opts))
 }
 
 func (m *machine) queue(name string) *millrace.Queue { return kit.Must(m.Queue(name)) }
 
-func (m *machine) after(d time.Duration) time.Time { return time.Unix(0, m.time.Wall()).Add(d) }
+func (m *machine) after(d time.Duration) time.Time { return m.Now().Add(d) }
 
-func (m *machine) reopen() {
-	kit.Check(m.Close())
-	m.open()
-}
-
-// crash kills the process and starts another. The broker is first made to notice that
-// its disk has gone, so that Close stops its goroutines and tidies nothing.
-func (m *machine) crash() {
-	m.fs.Freeze()
-	m.crashes++
-	_, _ = m.DeclareTable(fmt.Sprint("crash ", m.crashes))
-	<-m.Done()
-	kit.WantErr(m.t, m.Close(), millrace.ErrFailed)
-	m.fs = m.fs.Kill()
-	m.open()
-}
+func (m *machine) crash() { m.Crash((*faultfs.FS).Kill) }
 
 // eachRestart runs a test once with clean restarts, and once with crashes.
 func eachRestart(t *testing.T, test func(t *testing.T, m *machine, restart func())) {
 	t.Run("reopen", func(t *testing.T) {
 		m := newMachine(t)
-		test(t, m, m.reopen)
+		test(t, m, m.Reopen)
 	})
 	t.Run("crash", func(t *testing.T) {
 		m := newMachine(t)

@@ -113,7 +113,7 @@ func TestManyPublishersThroughASmallQueue(t *testing.T) {
 	var publishers sync.WaitGroup
 	for p := range 8 {
 		publishers.Go(func() {
-			for _, body := range numbered("m", 100) {
+			for _, body := range kit.Numbered("m", 100) {
 				kit.Check(q.Publish(t.Context(), message{Key: fmt.Sprint(p), Body: []byte(body)}))
 			}
 		})
@@ -129,7 +129,7 @@ func TestManyPublishersThroughASmallQueue(t *testing.T) {
 	}
 	publishers.Wait()
 	for _, bodies := range got {
-		kit.WantBodies(t, bodies, numbered("m", 100)...)
+		kit.WantBodies(t, bodies, kit.Numbered("m", 100)...)
 	}
 }
 
@@ -146,7 +146,7 @@ func TestDedup(t *testing.T) {
 		q = m.queue("q")
 		plain := declare(m.Broker, "plain", config{})
 		send(t, exchange(m.Broker, "e", millrace.FanoutExchange, q, plain), withID("x", "again"), withID("y", "not seen"))
-		m.time.Advance(time.Hour)
+		m.Clock.Advance(time.Hour)
 		send(t, q, withID("x", "after the window"))
 		kit.WantBodies(t, kit.Drain(q), "not seen", "after the window")
 		kit.WantBodies(t, kit.Drain(plain), "again", "not seen")
@@ -158,7 +158,7 @@ func TestARefusalNamesItsLimit(t *testing.T) {
 	b := kit.Open(t, "", &millrace.Options{InMemory: true, MaxMessageBytes: 100_000, MaxBatchBytes: 250_000})
 	q, large := declare(b, "q", config{}), message{Body: make([]byte, 100_000)}
 	headers := map[string]string{}
-	for _, name := range numbered("h", 1025) {
+	for _, name := range kit.Numbered("h", 1025) {
 		headers[name] = ""
 	}
 	for limit, msgs := range map[string][]message{

@@ -72,7 +72,7 @@ func TestDelete(t *testing.T) {
 
 		send(t, declare(m.Broker, "q", config{DedupWindow: hours(9)}), message{ID: "id", Body: []byte("new")})
 		restart()
-		m.time.Advance(time.Hour)
+		m.Clock.Advance(time.Hour)
 		kit.WantBodies(t, kit.Drain(m.queue("q")), "new")
 		kit.WantEqual(t, len(kit.Must(m.Queues())), 1)
 	})
@@ -107,7 +107,7 @@ func TestBrowse(t *testing.T) {
 
 func TestBrowseALongQueue(t *testing.T) {
 	m := newMachine(t)
-	q, all := declare(m.Broker, "q", config{OrderByKey: true}), numbered("a", 2000)
+	q, all := declare(m.Broker, "q", config{OrderByKey: true}), kit.Numbered("a", 2000)
 	send(t, q, keyed(all[:1000]...)...)
 	take(t, q, "a0")
 	wantEmpty(t, q)
@@ -134,10 +134,10 @@ func TestInfoCountsSurvive(t *testing.T) {
 		kit.Must(q.Purge(t.Context()))
 		kit.WantEqual(t, info(q).Oldest.IsZero(), true)
 		send(t, q, message{TTL: time.Minute})
-		m.time.Advance(time.Hour)
+		m.Clock.Advance(time.Hour)
 		before := m.after(0)
 		publish(t, q, "ready")
-		m.time.Advance(time.Hour)
+		m.Clock.Advance(time.Hour)
 		send(t, q, message{Priority: 1})
 		restart()
 		got := info(m.queue("q"))
@@ -200,7 +200,7 @@ func TestWatchErrors(t *testing.T) {
 }
 
 func TestWatchDiskWarnsBeforeErrFull(t *testing.T) {
-	b := kit.Open(t, t.TempDir(), &millrace.Options{MaxDiskBytes: 16 << 20, Durability: millrace.Written, Logger: quiet})
+	b := kit.Open(t, t.TempDir(), &millrace.Options{MaxDiskBytes: 16 << 20, Durability: millrace.Written, Logger: kit.Quiet})
 	q := declare(b, "q", config{})
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()

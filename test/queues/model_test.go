@@ -225,7 +225,7 @@ func (r *run) settleStale() {
 
 func (r *run) advance() {
 	r.note("advance")
-	r.m.time.Advance(time.Hour)
+	r.m.Clock.Advance(time.Hour)
 	r.stale = append(r.stale, r.tick()...)
 	// Timers pause for a checkpoint that has fallen behind, and so does an empty publish.
 	for i := 0; i < 100 && kit.Must(r.q.Stats()) != r.stats(); i++ {
@@ -251,7 +251,7 @@ func (r *run) restart() {
 	if crash {
 		r.m.crash()
 	} else {
-		r.m.reopen()
+		r.m.Reopen()
 	}
 	r.q, r.stale = r.m.queue("q"), nil
 }

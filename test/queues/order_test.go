@@ -112,7 +112,7 @@ func padded(bodies ...string) []message {
 }
 
 func TestLongLineBehindAKey(t *testing.T) {
-	line := numbered("a", 300)
+	line := kit.Numbered("a", 300)
 	for name, tc := range map[string]struct {
 		cfg  config
 		then func(*testing.T, *machine, *millrace.Queue)
@@ -124,7 +124,7 @@ func TestLongLineBehindAKey(t *testing.T) {
 			send(t, q, keyed("a-new")...)
 		}, []string{"a0", "a-new"}},
 		"expiry": {config{TTL: time.Minute}, func(t *testing.T, m *machine, q *millrace.Queue) {
-			m.time.Advance(time.Minute)
+			m.Clock.Advance(time.Minute)
 			wantStats(t, q, stats{InFlight: 1, Bytes: 2, Dropped: 299})
 		}, nil},
 		"overflow": {config{MaxLength: 301, Overflow: millrace.DropOldest}, func(t *testing.T, _ *machine, q *millrace.Queue) {
@@ -143,7 +143,7 @@ func TestLongLineBehindAKey(t *testing.T) {
 				kit.Check(d.Nack(errBoom))
 				restart()
 				wantEmpty(t, m.queue("q"))
-				m.time.Advance(time.Hour)
+				m.Clock.Advance(time.Hour)
 				half := len(tc.want) / 2
 				for _, body := range tc.want[:half] {
 					kit.Check(take(t, m.queue("q"), body).Ack())
@@ -216,7 +216,7 @@ func TestOtherKeysGoOnPastAStuckOne(t *testing.T) {
 		consumers.Wait()
 		kit.WantBodies(t, done["s"])
 		for _, key := range []string{"a", "b", "c"} {
-			kit.WantBodies(t, done[key], numbered(key, 50)...)
+			kit.WantBodies(t, done[key], kit.Numbered(key, 50)...)
 		}
 	})
 }
@@ -263,7 +263,7 @@ func TestKeysKeepTheirOrderUnderLoad(t *testing.T) {
 			return nil
 		}, options{Workers: 8}))
 		stop()
-		m.reopen()
+		m.Reopen()
 	}
 	kit.WantEqual(t, done.Load(), keys*each)
 	wantStats(t, m.queue("q"), stats{})

@@ -14,7 +14,7 @@ import (
 // readAhead consumes 40 messages in fours, 10 ms for each batch. Third is the end of
 // the third handler. It returns the bodies of the batches that were acked by returning.
 func readAhead(t *testing.T, q *millrace.Queue, third func(stop func(), batch []*millrace.Delivery) error) (acked []string) {
-	publish(t, q, numbered("", 40)...)
+	publish(t, q, kit.Numbered("", 40)...)
 	ctx, stop := context.WithTimeout(t.Context(), time.Minute)
 	defer stop()
 	calls := 0
@@ -33,7 +33,7 @@ func readAhead(t *testing.T, q *millrace.Queue, third func(stop func(), batch []
 }
 
 func TestReadAheadOvertakesNothingThatFailed(t *testing.T) {
-	all := numbered("", 40)
+	all := kit.Numbered("", 40)
 	for name, tc := range map[string]struct {
 		third func(func(), []*millrace.Delivery) error
 		want  []string
@@ -60,7 +60,7 @@ func TestReadAheadIsGivenBackWhenConsumeEnds(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			kit.InBubble(t, func(t *testing.T, b *millrace.Broker) {
 				q := declare(b, "q", config{Retry: hourly})
-				kit.WantBodies(t, readAhead(t, q, third), numbered("", 8)...)
+				kit.WantBodies(t, readAhead(t, q, third), kit.Numbered("", 8)...)
 				kit.WantEqual(t, info(q).InFlight, 0)
 				kit.WantEqual(t, take(t, q, "12").Attempt, 1)
 			})
@@ -75,18 +75,18 @@ func TestReadAheadIsNotHeldBehindASlowHandler(t *testing.T) {
 			time.Sleep(2 * time.Second)
 			wantStats(t, q, stats{InFlight: 4, Bytes: 6, Dropped: 28})
 			return nil
-		}), numbered("", 8)...)
+		}), kit.Numbered("", 8)...)
 	})
 }
 
 func TestReadAheadLeavesTheOldestToBeDropped(t *testing.T) {
 	kit.InBubble(t, func(t *testing.T, b *millrace.Broker) {
 		q := declare(b, "q", config{MaxLength: 8, Overflow: millrace.DropOldest})
-		publish(t, q, numbered("", 8)...)
+		publish(t, q, kit.Numbered("", 8)...)
 		ctx, stop := context.WithTimeout(t.Context(), time.Second)
 		defer stop()
 		kit.Check(q.ConsumeBatch(ctx, func(context.Context, []*millrace.Delivery) error {
-			publish(t, q, numbered("", 4)...)
+			publish(t, q, kit.Numbered("", 4)...)
 			time.Sleep(10 * time.Millisecond)
 			publish(t, q, "one more")
 			return nil

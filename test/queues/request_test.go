@@ -21,7 +21,7 @@ func TestEachCallerGetsItsOwnAnswer(t *testing.T) {
 		consume(t, q, echo, options{Workers: 3})
 		both := exchange(b, "e", millrace.FanoutExchange, p, q)
 		var callers sync.WaitGroup
-		for _, body := range numbered("m", 100) {
+		for _, body := range kit.Numbered("m", 100) {
 			callers.Go(func() {
 				answer, err := millrace.Request(t.Context(), both, message{Body: []byte(body), CorrelationID: "shared"})
 				if err != nil || string(answer.Body) != body || answer.CorrelationID != "shared" {
@@ -160,7 +160,7 @@ func TestARequestOutlivesItsCallersProcess(t *testing.T) {
 	q, result := declare(m.Broker, "q", config{}), make(chan error)
 	go func() { result <- errOf(millrace.Request(t.Context(), q, message{Body: []byte("a")})) }()
 	kit.Must(q.Receive(t.Context()))
-	m.reopen()
+	m.Reopen()
 	kit.WantErr(t, <-result, millrace.ErrClosed)
 	kit.Check(echo(t.Context(), take(t, m.queue("q"), "a")))
 }

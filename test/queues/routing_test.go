@@ -105,7 +105,7 @@ func TestGraphVectors(t *testing.T) {
 		t.Run(g.Name, func(t *testing.T) {
 			m := newMachine(t)
 			g.build(t, m.Broker)
-			for _, restart := range []func(){func() {}, []func(){m.reopen, m.crash}[i%2]} {
+			for _, restart := range []func(){func() {}, []func(){m.Reopen, m.crash}[i%2]} {
 				restart()
 				for _, p := range g.Publishes {
 					kit.WantBodies(t, reached(t, m.Broker, kit.Must(m.Exchange(p.Exchange)), message{RoutingKey: p.Key, Headers: p.Headers}), p.Queues...)

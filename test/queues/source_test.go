@@ -21,7 +21,7 @@ func TestASourceFeedsEachRecordOnce(t *testing.T) {
 	eachRestart(t, func(t *testing.T, m *machine, restart func()) {
 		topic, keys := topicT(m.Broker, millrace.TopicConfig{Partitions: 3}), []string{"a", "b", "c", "d"}
 		for _, key := range keys {
-			send(t, topic, keyed(numbered(key, 400)...)...)
+			send(t, topic, keyed(kit.Numbered(key, 400)...)...)
 		}
 		declare(m.Broker, "q", config{Source: fromT, OrderByKey: true, Retry: atOnce})
 		got := map[string][]string{}
@@ -36,7 +36,7 @@ func TestASourceFeedsEachRecordOnce(t *testing.T) {
 		}
 		wantEmpty(t, m.queue("q"))
 		for _, key := range keys {
-			kit.WantBodies(t, got[key], numbered(key, 400)...)
+			kit.WantBodies(t, got[key], kit.Numbered(key, 400)...)
 		}
 	})
 }
@@ -44,7 +44,7 @@ func TestASourceFeedsEachRecordOnce(t *testing.T) {
 func TestASourceIsReadOnlyAsNeeded(t *testing.T) {
 	for limit, most := range map[int64]int64{0: 600, 5: 5} {
 		kit.InBubble(t, func(t *testing.T, b *millrace.Broker) {
-			all := numbered("m", 5000)
+			all := kit.Numbered("m", 5000)
 			publish(t, topicT(b, millrace.TopicConfig{}), all...)
 			q := declare(b, "q", config{Source: fromT, MaxLength: limit, Overflow: millrace.DropOldest})
 			for range 10 {
@@ -98,12 +98,12 @@ func TestABlockedReceiverIsFedOnceThereIsRoom(t *testing.T) {
 
 func TestAStuckKeyDoesNotStopASource(t *testing.T) {
 	kit.InBubble(t, func(t *testing.T, b *millrace.Broker) {
-		send(t, topicT(b, millrace.TopicConfig{}), keyed(append(numbered("a", 2000), "b")...)...)
+		send(t, topicT(b, millrace.TopicConfig{}), keyed(append(kit.Numbered("a", 2000), "b")...)...)
 		q := declare(b, "q", config{Source: fromT, OrderByKey: true})
 		d := take(t, q, "a0")
 		kit.WantBodies(t, kit.Drain(q), "b")
 		kit.Check(d.Release(0))
-		kit.WantBodies(t, kit.Drain(q), numbered("a", 2000)...)
+		kit.WantBodies(t, kit.Drain(q), kit.Numbered("a", 2000)...)
 	})
 }
 
@@ -111,7 +111,7 @@ func TestPurgePassesOverTheSource(t *testing.T) {
 	for _, pattern := range []string{"", "#"} {
 		t.Run(fmt.Sprintf("filter %q", pattern), func(t *testing.T) {
 			eachRestart(t, func(t *testing.T, m *machine, restart func()) {
-				publish(t, topicT(m.Broker, millrace.TopicConfig{}), numbered("m", 2000)...)
+				publish(t, topicT(m.Broker, millrace.TopicConfig{}), kit.Numbered("m", 2000)...)
 				q := declare(m.Broker, "q", config{Source: millrace.Source{Topic: "t", Filter: millrace.Filter{Pattern: pattern}}})
 				take(t, q, "m0")
 				kit.WantEqual(t, kit.Must(q.Purge(t.Context())), 1999)
@@ -127,9 +127,9 @@ func TestASourceAndRetention(t *testing.T) {
 	for _, keep := range []bool{false, true} {
 		t.Run(fmt.Sprint("KeepUnread=", keep), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				b := kit.Open(t, "", &millrace.Options{InMemory: true, Logger: quiet})
+				b := kit.Open(t, "", &millrace.Options{InMemory: true, Logger: kit.Quiet})
 				topic := topicT(b, millrace.TopicConfig{Retention: millrace.Retention{MaxAge: time.Hour, KeepUnread: keep}})
-				q, old := declare(b, "q", config{Source: fromT}), numbered("m", 10)
+				q, old := declare(b, "q", config{Source: fromT}), kit.Numbered("m", 10)
 				publish(t, topic, old...)
 				pass(hours(5))
 				publish(t, topic, "new")

@@ -103,7 +103,7 @@ func TestManyTimersFireOnTimeAndInOrder(t *testing.T) {
 		q, began := declare(b, "q", config{}), time.Now()
 		const ticks, each = 20, 600
 		for _, tick := range rand.New(rand.NewPCG(2, 0)).Perm(ticks) {
-			msgs := kit.Messages(numbered("m", each)...)
+			msgs := kit.Messages(kit.Numbered("m", each)...)
 			for i := range msgs {
 				msgs[i].DeliverAt = began.Add(hours(tick + 1))
 			}
@@ -130,8 +130,8 @@ func TestTimersRunWhileTheBrokerIsDown(t *testing.T) {
 		restart()
 		kit.Check(m.queue("q").Cancel(t.Context(), "cancelled after"))
 		kit.Check(m.Close())
-		m.time.Advance(hours(3))
-		m.open()
+		m.Clock.Advance(hours(3))
+		m.Open()
 		kit.WantBodies(t, kit.Drain(m.queue("q")), "retried", "due")
 		restart()
 		wantStats(t, m.queue("q"), stats{Delayed: 1, Bytes: 5, Dropped: 1})
@@ -144,7 +144,7 @@ func TestAClockStepEndsNoLease(t *testing.T) {
 	publish(t, q, "a")
 	d := take(t, q, "a")
 	for _, step := range []time.Duration{hours(100), hours(-200)} {
-		m.time.Step(step)
+		m.Clock.Step(step)
 		wantEmpty(t, q)
 	}
 	kit.Check(d.Ack())

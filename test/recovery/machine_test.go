@@ -2,10 +2,7 @@ package recovery
 
 import (
 	"errors"
-	"fmt"
-	"log/slog"
 	"path/filepath"
-	"sync/atomic"
 	"testing"
 
 	"github.com/millrace/millrace"
@@ -18,45 +15,41 @@ import (
 // machine is a simulated disk with a broker's directory, and room for a copy of it.
 type machine struct {
 	*faultfs.FS
+	rig          *Machine
 	clock        *host.Clock
 	dir, copyDir string
 }
 
-var machines atomic.Int64
+var options = millrace.Options{Durability: millrace.Written, Logger: Quiet}
 
 func newMachine(t testing.TB) *machine {
-	root := Must(filepath.Abs(fmt.Sprint("/machine", machines.Add(1))))
-	m := &machine{clock: host.NewClock(), dir: filepath.Join(root, "data"), copyDir: filepath.Join(root, "copy")}
-	m.boot(t, faultfs.New(1))
+	rig := NewMachine(t, host.Host{CheckpointBytes: 200 << 10, BlockBytes: 512, SegmentBytes: 2 << 10}, options)
+	m := &machine{rig: rig, clock: rig.Clock, dir: rig.Dir, copyDir: filepath.Join(rig.Dir, "..", "copy")}
+	m.boot(t, rig.Disk)
 	return m
 }
 
-// boot goes on with another disk, such as a clone or what a crash left.
+// boot goes on with another disk, such as a clone or what a crash left, for the rest of t.
 func (m *machine) boot(t testing.TB, disk *faultfs.FS) {
-	m.FS = disk
-	for _, dir := range []string{m.dir, m.copyDir} {
-		t.Cleanup(host.Mount(dir, host.Host{FS: disk, Clock: m.clock, CheckpointBytes: 200 << 10, BlockBytes: 512, SegmentBytes: 2 << 10}))
-	}
+	m.FS, m.rig.Disk, m.rig.T = disk, disk, t
+	m.rig.Mount(m.dir)
+	m.rig.Mount(m.copyDir)
 }
 
-func open(dir string) (*millrace.Broker, error) {
-	return millrace.Open(dir, &millrace.Options{Durability: millrace.Written, Logger: slog.New(slog.DiscardHandler)})
-}
+func open(dir string) (*millrace.Broker, error) { return millrace.Open(dir, &options) }
 
 // run opens the broker for the length of use.
 func (m *machine) run(use func(*millrace.Broker)) {
-	b := Must(open(m.dir))
-	use(b)
-	Check(b.Close())
+	use(m.rig.Open())
+	Check(m.rig.Close())
 }
 
 // runAndKill is run, with a flush and the death of the process in place of Close.
 func (m *machine) runAndKill(t testing.TB, use func(*millrace.Broker)) {
-	b := Must(open(m.dir))
-	use(b)
-	Check(b.Sync(t.Context()))
-	m.boot(t, m.Kill())
-	_ = b.Close() // its disk is gone
+	use(m.rig.Open())
+	Check(m.rig.Sync(t.Context()))
+	m.rig.Stop((*faultfs.FS).Kill)
+	m.boot(t, m.rig.Disk)
 }
 
 // files returns what is in the broker's directory, by relative name.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"sync/atomic"
@@ -60,10 +59,8 @@ func loadFixture(name, dir string) *faultfs.FS {
 	return disk.DropUnsynced()
 }
 
-func fixtureDir() string { return Must(filepath.Abs(fmt.Sprint("/fixture", machines.Add(1), "/data"))) }
-
 func capped() *millrace.Options {
-	return &millrace.Options{Durability: millrace.Written, MaxDiskBytes: diskCap, Logger: slog.New(slog.DiscardHandler)}
+	return &millrace.Options{Durability: millrace.Written, MaxDiskBytes: diskCap, Logger: Quiet}
 }
 
 // wantWhole drains the fixture's queue, and returns it.
@@ -112,7 +109,7 @@ func eachFullFixture(t *testing.T, test func(t *testing.T, f fullFixture, disk *
 	for _, f := range fullFixtures {
 		for _, diskIsFull := range []bool{false, true} {
 			t.Run(fmt.Sprintf("%s, disk full %v", f.name, diskIsFull), func(t *testing.T) {
-				dir := fixtureDir()
+				dir := SimulatedDir()
 				disk := loadFixture(f.name, dir)
 				if diskIsFull {
 					disk.SetCapacity(disk.Used())
@@ -148,7 +145,7 @@ func TestFormat1SurvivesACrashInItsFirstOpen(t *testing.T) {
 	}
 	for name, check := range map[string]func(*testing.T, string){"closed": story, "killed": story, "handling": wantWhatTheHandlerLeft} {
 		t.Run(name, func(t *testing.T) {
-			dir := fixtureDir()
+			dir := SimulatedDir()
 			crashAtEachOperation(t, loadFixture(name, dir), dir, 0, check)
 		})
 	}

@@ -150,7 +150,7 @@ func (f *failures) outage(t *testing.T, d database, during func()) {
 	t.Helper()
 	defer d.cut()()
 	before := f.Load()
-	eventually(t, func() bool { return f.Load() >= before+3 })
+	kit.Eventually(t, "the connector has failed three times", func() bool { return f.Load() >= before+3 })
 	during()
 }
 
@@ -165,15 +165,6 @@ func start(t *testing.T, fn func(context.Context) error) (stop func() error) {
 	})
 	t.Cleanup(func() { _ = stop() })
 	return stop
-}
-
-func eventually(t *testing.T, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !done(); time.Sleep(poll) {
-		if time.Now().After(deadline) {
-			t.Fatal("it never happened")
-		}
-	}
 }
 
 func inMemory(t *testing.T) (*millrace.Broker, *millrace.Queue) {

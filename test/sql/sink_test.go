@@ -33,7 +33,7 @@ func forward(t *testing.T, sink sqldb.Sink, msgs ...millrace.Message) []string {
 	stop := start(t, func(ctx context.Context) error {
 		return connect.ForwardQueue(ctx, q, sink, connect.Options{Logger: quiet})
 	})
-	eventually(t, func() bool { return backlog(q) == 0 })
+	kit.Eventually(t, "the queue is empty", func() bool { return backlog(q) == 0 })
 	kit.Check(stop())
 	dead := kit.Must(q.Dead())
 	return keys(receive(t, dead, int(backlog(dead))))
@@ -96,7 +96,7 @@ func TestSinkThroughAnOutageAndARestart(t *testing.T) {
 			stop := start(t, func(ctx context.Context) error { return connect.ForwardQueue(ctx, q, sink, f.options(5)) })
 			if run == 0 {
 				kit.Check(q.Publish(t.Context(), want[:300]...))
-				eventually(t, func() bool { return backlog(q) < 290 })
+				kit.Eventually(t, "the sink has begun", func() bool { return backlog(q) < 290 })
 				restore := d.cut()
 				kit.Check(q.Publish(t.Context(), want[300:]...))
 				restore()
@@ -104,9 +104,9 @@ func TestSinkThroughAnOutageAndARestart(t *testing.T) {
 				d.exec("ALTER TABLE t RENAME TO away") // a missing table is an outage too
 			} else {
 				before := f.Load()
-				eventually(t, func() bool { return f.Load() > before+2 })
+				kit.Eventually(t, "the sink has retried", func() bool { return f.Load() > before+2 })
 				d.exec("ALTER TABLE away RENAME TO t")
-				eventually(t, func() bool { return backlog(q) == 0 })
+				kit.Eventually(t, "the queue is empty", func() bool { return backlog(q) == 0 })
 			}
 			kit.Check(errors.Join(stop(), b.Close()))
 		}

@@ -284,7 +284,7 @@ func TestOutboxRows(t *testing.T) {
 		}
 		dead := receive(t, kit.Must(b.Queue("in.dead")), 1)[0]
 		kit.WantEqual(t, fmt.Sprintf("%s, %.12s", dead.Body, dead.Headers[connect.ErrorHeader]), `junk, row 2 of "t"`)
-		eventually(t, func() bool { return len(d.column("SELECT id FROM t")) == 0 })
+		kit.Eventually(t, "the table is empty", func() bool { return len(d.column("SELECT id FROM t")) == 0 })
 	})
 }
 

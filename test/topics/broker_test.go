@@ -37,7 +37,7 @@ func TestReadOnlyReadsAndChangesNothing(t *testing.T) {
 	r.declare(retain(1, millrace.Retention{MaxAge: time.Hour}))
 	r.declareGroup(millrace.GroupConfig{})
 	r.put(0, "a")
-	r.opts.ReadOnly = true
+	r.Options.ReadOnly = true
 	r.kill()
 	r.pass(2 * time.Hour)
 	r.wantAll("a")
@@ -104,7 +104,7 @@ func TestShutdownLetsARunningHandlerCommit(t *testing.T) {
 		return nil
 	}, millrace.ConsumeOptions{}), millrace.ErrClosed)
 	kit.Check(<-down)
-	r.open()
+	r.Open()
 	r.wantPoll(r.join(), "b")
 	kit.WantBodies(t, r.log.take())
 }

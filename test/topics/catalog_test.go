@@ -144,7 +144,7 @@ func TestADeletedNameStartsAfreshAndOldHandlesFail(t *testing.T) {
 	everywhere(t, func(t *testing.T, r *rig) {
 		cfg := millrace.TopicConfig{Compact: true, IndexKeys: true, DedupWindow: time.Hour}
 		topic, g := r.declare(cfg), r.declareGroup(millrace.GroupConfig{})
-		r.publish(millrace.Message{Key: "k", ID: "i"}, millrace.Message{Key: "k", DeliverAt: r.now().Add(time.Minute)})
+		r.publish(millrace.Message{Key: "k", ID: "i"}, millrace.Message{Key: "k", DeliverAt: r.Now().Add(time.Minute)})
 		kit.Check(g.Seek(r.ctx, millrace.Newest()))
 		kit.Check(g.Delete())
 		kit.Check(topic.Delete())
@@ -198,5 +198,5 @@ func TestDeleteFreesTheDisk(t *testing.T) {
 		t.Fatalf("only %d bytes were stored", r.segmentBytes())
 	}
 	kit.Check(r.topic().Delete())
-	r.eventually("the files go", func() bool { return r.segmentBytes() == 0 })
+	kit.Eventually(r.t, "the files go", func() bool { return r.segmentBytes() == 0 })
 }

@@ -127,7 +127,7 @@ func TestCompactionResumesAfterARestart(t *testing.T) {
 	r.publish(keyed("a", "a1"), keyed("a", "a2"))
 	r.kill()
 	r.pass(time.Minute)
-	r.eventually("it is compacted", func() bool { return r.info().Compacted == 1 })
+	kit.Eventually(r.t, "it is compacted", func() bool { return r.info().Compacted == 1 })
 	r.wantAll("a2")
 }
 

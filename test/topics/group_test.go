@@ -180,7 +180,7 @@ func TestSeekOnALiveGroup(t *testing.T) {
 		g := r.withGroup(2)
 		r.put(0, "a", "b")
 		r.pass(time.Minute)
-		between := r.now()
+		between := r.Now()
 		r.put(0, "c")
 		m := r.join()
 		held := r.take(m, 3)
@@ -272,14 +272,14 @@ func TestHundredsOfGroupsShareTheStoredBytes(t *testing.T) {
 		kit.Must(r.DeclareGroup(name, millrace.GroupConfig{Topics: []string{"t"}}))
 	}
 	r.reopen()
-	before := r.disk.Used()
+	before := r.Disk.Used()
 	r.publish(noise(400, 1000)...)
 	for i, g := range kit.Must(r.Groups()) {
 		m := kit.Must(g.Join())
 		kit.Check(m.Commit(r.ctx, r.take(m, i)...))
 	}
 	r.reopen()
-	if grew := r.disk.Used() - before; grew > 2<<20 {
+	if grew := r.Disk.Used() - before; grew > 2<<20 {
 		t.Errorf("400 kB of records took %d bytes", grew)
 	}
 	for i, g := range kit.Must(r.Groups()) {

@@ -134,7 +134,7 @@ func TestABatchIsStoredWholeOrNotAtAll(t *testing.T) {
 	}{
 		"no key":       {kit.Messages("a"), millrace.ErrInvalid},
 		"negative TTL": {[]millrace.Message{{Key: "k", TTL: -1}}, millrace.ErrInvalid},
-		"scheduled":    {[]millrace.Message{{Key: "k", DeliverAt: r.now().Add(time.Hour)}}, millrace.ErrInvalid},
+		"scheduled":    {[]millrace.Message{{Key: "k", DeliverAt: r.Now().Add(time.Hour)}}, millrace.ErrInvalid},
 		"body":         {[]millrace.Message{{Key: "k", Body: make([]byte, 100<<10)}}, millrace.ErrTooLarge},
 		"key":          {[]millrace.Message{{Key: strings.Repeat("k", 64<<10+1)}}, millrace.ErrTooLarge},
 		"routing key":  {[]millrace.Message{{Key: "k", RoutingKey: strings.Repeat("k", 4<<10+1)}}, millrace.ErrTooLarge},
@@ -157,7 +157,7 @@ func TestABatchIsStoredWholeOrNotAtAll(t *testing.T) {
 func TestScheduledRecordsGetTheirOffsetWhenDue(t *testing.T) {
 	everywhere(t, func(t *testing.T, r *rig) {
 		r.declare(millrace.TopicConfig{})
-		due := r.now().Add(time.Hour)
+		due := r.Now().Add(time.Hour)
 		r.publish(
 			millrace.Message{Body: []byte("later"), DeliverAt: due, TTL: time.Minute},
 			millrace.Message{ID: "x", DeliverAt: due},

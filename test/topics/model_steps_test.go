@@ -55,7 +55,7 @@ func newPlayer(t *testing.T, seed uint64) *player {
 	p := &player{Rand: rand.New(rand.NewPCG(seed, 0))}
 	sizes := host.Host{CheckpointBytes: 16 << 10 << p.IntN(4), BlockBytes: 256 << p.IntN(4), SegmentBytes: 2 << 10 << p.IntN(4)}
 	p.rig = onDisk(t, sizes, millrace.Options{Durability: millrace.Durability(1 + seed%2)})
-	p.epoch = p.now()
+	p.epoch = p.Now()
 	p.topics = []*modelTopic{
 		{name: "aged", cfg: retain(3, millrace.Retention{MaxAge: modelAge})},
 		{name: "bounded", cfg: retain(2, millrace.Retention{MaxBytes: modelBytes})},
@@ -256,7 +256,7 @@ func (p *player) passAnHour() {
 	p.hour++
 	p.pass(time.Hour)
 	for _, topic := range p.topics {
-		p.eventually(topic.name+" has dropped its old records", func() bool {
+		kit.Eventually(p.t, topic.name+" has dropped its old records", func() bool {
 			p.checkRetention(topic)
 			for i, log := range topic.logs {
 				first := p.firstSure(topic, i, topic.first[i], int64(len(log)), anything)

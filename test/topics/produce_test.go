@@ -65,7 +65,7 @@ func TestNobodySeesARecordBeforeItsFlush(t *testing.T) {
 	stalled := make(chan struct{})
 	resume := sync.OnceFunc(func() { close(stalled) })
 	defer resume()
-	r.disk.SetHook(func(op faultfs.Op) error {
+	r.Disk.SetHook(func(op faultfs.Op) error {
 		if op.Kind == faultfs.OpSync && strings.Contains(op.Name, "journal") {
 			<-stalled
 		}

@@ -21,7 +21,7 @@ func TestWhereAReadStarts(t *testing.T) {
 		r.put(0, "a0", "a1")
 		r.put(1, "b0")
 		r.pass(time.Minute)
-		between := r.now()
+		between := r.Now()
 		r.put(0, "a2")
 		r.put(1, "b1")
 		r.acrossRestarts(func() {
@@ -78,9 +78,9 @@ func TestAtTimeWhenTheClockSteps(t *testing.T) {
 	r.declare(millrace.TopicConfig{})
 	r.declareGroup(millrace.GroupConfig{})
 	const each = 700
-	start, hour := r.now(), 0
+	start, hour := r.Now(), 0
 	for i, to := range []int{0, 4, 2, 1, 6, 3} {
-		r.host.Clock.Step(time.Duration(to-hour) * time.Hour)
+		r.Clock.Step(time.Duration(to-hour) * time.Hour)
 		r.put(0, numbers(i*each, (i+1)*each)...)
 		if hour = to; i%2 == 0 {
 			r.reopen()
@@ -102,13 +102,13 @@ func TestStartsAndKeysAreFoundByIndex(t *testing.T) {
 	var late time.Time
 	for i := range 40 {
 		r.pass(time.Minute)
-		late = r.now()
+		late = r.Now()
 		r.publish(noise(200, 1000)...)
 		r.publish(keyed(fmt.Sprint("k", i%20), fmt.Sprint(i)))
 	}
 	r.reopen()
 	var read atomic.Int64
-	r.disk.SetHook(func(op faultfs.Op) error {
+	r.Disk.SetHook(func(op faultfs.Op) error {
 		if op.Kind == faultfs.OpRead {
 			read.Add(op.Size)
 		}

@@ -57,21 +57,20 @@ func TestRetentionAppliesToWhatIsThereAlready(t *testing.T) {
 	r.publish(noise(4000, 100)...)
 	r.pass(time.Hour)
 	r.declare(retain(0, millrace.Retention{MaxBytes: 200 << 10, MaxAge: 2 * time.Hour}))
-	r.eventually("it fits", func() bool { return r.info().Bytes <= 220<<10 })
+	kit.Eventually(r.t, "it fits", func() bool { return r.info().Bytes <= 220<<10 })
 	if got := r.info().Bytes; got < 180<<10 {
 		t.Errorf("only %d bytes are left", got)
 	}
 	kit.Check(r.Close())
 	r.pass(time.Hour)
-	r.open()
+	r.Open()
 	r.wantAll()
 }
 
 func TestRetentionFreesRealFilesOfAQuietTopic(t *testing.T) {
-	dir, clock := t.TempDir(), host.NewClock()
-	defer host.Mount(dir, host.Host{Clock: clock})()
-	r := &rig{t: t, ctx: t.Context(), dir: dir, opts: millrace.Options{Durability: millrace.Written}}
-	r.open()
+	r, dir := newRig(t, host.Host{}, millrace.Options{Durability: millrace.Written}), t.TempDir()
+	r.Dir, r.Disk = dir, nil
+	r.Open()
 	size := func() (n int64) {
 		kit.Check(filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, _ error) error {
 			if info, err := entry.Info(); err == nil { // files come and go
@@ -88,8 +87,8 @@ func TestRetentionFreesRealFilesOfAQuietTopic(t *testing.T) {
 	if size() < 30<<20 {
 		t.Fatalf("only %d bytes were stored", size())
 	}
-	clock.Advance(time.Hour)
-	r.eventually("the files shrink", func() bool { return size() < 8<<20 })
+	r.Clock.Advance(time.Hour)
+	kit.Eventually(r.t, "the files shrink", func() bool { return size() < 8<<20 })
 }
 
 func TestATopicStaysNearMaxBytes(t *testing.T) {
@@ -120,7 +119,7 @@ func TestATopicStaysNearMaxBytes(t *testing.T) {
 				}
 			}
 			r.reopen()
-			r.eventually("the files fit", func() bool { return r.segmentBytes() <= most })
+			kit.Eventually(r.t, "the files fit", func() bool { return r.segmentBytes() <= most })
 			info, kept := r.info(), len(r.records(millrace.ReadOptions{}))
 			if info.Bytes < limit*9/10 || int64(kept*tc.size) > most || kept*tc.size < limit*7/10 {
 				t.Errorf("%d bytes in %d records are left", info.Bytes, kept)
@@ -245,7 +244,7 @@ func TestAnOvertakenMemberGetsOneGapAndGoesOn(t *testing.T) {
 		wantGap(t, r.group().Seek(r.ctx, millrace.AtOffset(0)), gap)
 		wantGap(t, errorOf(r.join().Poll(r.ctx, 10)), gap)
 		r.reopen()
-		if r.disk != nil {
+		if r.Disk != nil {
 			r.wantPoll(r.join(), "d")
 		}
 		kit.WantEqual(t, r.groupInfo().Missed, 3)

@@ -22,33 +22,37 @@ import (
 
 // rig is a broker and the machine under it: memory with fake time, or a simulated disk.
 type rig struct {
-	*millrace.Broker
-	t    *testing.T
-	ctx  context.Context
-	dir  string
-	opts millrace.Options
-	host host.Host
-	disk *faultfs.FS // nil in memory
-	log  logbook
+	*kit.Machine // its Disk is nil in memory
+	t            *testing.T
+	ctx          context.Context
+	log          logbook
 }
 
 // small makes blocks, segments and checkpoints frequent.
 var small = host.Host{CheckpointBytes: 64 << 10, BlockBytes: 1 << 10, SegmentBytes: 8 << 10}
 
+func newRig(t *testing.T, sizes host.Host, opts millrace.Options) *rig {
+	r := &rig{t: t, ctx: t.Context()}
+	opts.Logger = slog.New(slog.NewTextHandler(&r.log, nil))
+	r.Machine = kit.NewMachine(t, sizes, opts)
+	return r
+}
+
 func inMemory(t *testing.T, test func(*testing.T, *rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{t: t, ctx: t.Context(), opts: millrace.Options{InMemory: true}}
-		r.open()
+		r := newRig(t, host.Host{}, millrace.Options{InMemory: true})
+		r.Disk = nil
+		r.Open()
 		test(t, r)
 	})
 }
 
 func onDisk(t *testing.T, sizes host.Host, opts millrace.Options) *rig {
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute) // a call that hangs fails its own test
+	r := newRig(t, sizes, opts)
+	ctx, cancel := context.WithTimeout(r.ctx, time.Minute) // a call that hangs fails its own test
 	t.Cleanup(cancel)
-	r := &rig{t: t, ctx: ctx, dir: t.TempDir(), opts: opts, host: sizes, disk: faultfs.New(1)}
-	r.host.Clock = host.NewClock()
-	r.open()
+	r.ctx = ctx
+	r.Open()
 	return r
 }
 
@@ -58,36 +62,18 @@ func everywhere(t *testing.T, test func(*testing.T, *rig)) {
 	t.Run("disk", func(t *testing.T) { test(t, onDisk(t, small, millrace.Options{})) })
 }
 
-func (r *rig) open() {
-	if r.opts.Logger = slog.New(slog.NewTextHandler(&r.log, nil)); r.disk != nil {
-		r.host.FS = r.disk
-		defer host.Mount(r.dir, r.host)()
-	}
-	b := kit.Must(millrace.Open(r.dir, &r.opts))
-	r.t.Cleanup(func() {
-		if b == r.Broker {
-			kit.Check(b.Close())
-		}
-	})
-	r.Broker = b
-}
-
 // reopen closes the broker and opens it again. In memory it does nothing.
 func (r *rig) reopen() {
-	if r.disk != nil {
-		kit.Check(r.Close())
-		r.open()
+	if r.Disk != nil {
+		r.Reopen()
 	}
 }
 
 // crash is reopen after the process, or its machine, has died.
-func (r *rig) crash(successor func(*faultfs.FS) *faultfs.FS) {
-	if r.disk != nil {
+func (r *rig) crash(successor kit.Successor) {
+	if r.Disk != nil {
 		logged := r.log.take()
-		r.disk.Freeze()
-		_ = r.Close() // its disk has gone
-		r.disk = successor(r.disk)
-		r.open()
+		r.Crash(successor)
 		r.log.take() // a crash is worth a line or two
 		for _, line := range logged {
 			r.log.add(line)
@@ -107,35 +93,18 @@ func (r *rig) acrossRestarts(check func()) {
 }
 
 func (r *rig) pass(d time.Duration) {
-	if r.disk != nil {
-		r.host.Clock.Advance(d)
+	if r.Disk != nil {
+		r.Clock.Advance(d)
 		return
 	}
 	time.Sleep(d)
 	synctest.Wait()
 }
 
-func (r *rig) now() time.Time {
-	if r.disk != nil {
-		return time.Unix(0, r.host.Clock.Wall())
-	}
-	return time.Now()
-}
-
-// eventually waits for the background work of a broker on a disk.
-func (r *rig) eventually(what string, done func() bool) {
-	r.t.Helper()
-	for deadline := time.Now().Add(15 * time.Second); !done(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			r.t.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
-
 // segmentBytes is the size of the segment files on the disk.
 func (r *rig) segmentBytes() (n int64) {
-	for _, name := range r.disk.Files(r.dir) {
-		if info, err := r.disk.Stat(name); err == nil && filepath.Ext(name) == ".seg" {
+	for _, name := range r.Disk.Files(r.Dir) {
+		if info, err := r.Disk.Stat(name); err == nil && filepath.Ext(name) == ".seg" {
 			n += info.Size
 		}
 	}

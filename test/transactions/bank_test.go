@@ -163,9 +163,9 @@ func TestBankThroughPowerLoss(t *testing.T) {
 	const transfers, outages = 2000, 15
 	for seed := range uint64(4) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			rng, m := rand.New(rand.NewPCG(seed, 0)), newMachine(t, seed)
 			opts := millrace.Options{Durability: millrace.Durability(1 + seed%2)}
-			foundBank(kit.Must(m.open(opts)), transfers)
+			rng, m := rand.New(rand.NewPCG(seed, 0)), newMachine(t, seed, opts)
+			foundBank(m.Open(), transfers)
 			var mu sync.Mutex
 			var confirmed []int
 			soFar := func() []int { // a handler may outlive the broker that failed under it
@@ -175,16 +175,15 @@ func TestBankThroughPowerLoss(t *testing.T) {
 			}
 			for range outages {
 				// The power goes at a file operation, which may be one of recovery, or else after a transfer.
-				disk, lastOp, quota := m.disk, 1+rng.IntN(400), 1+rng.IntN(transfers/outages)
+				disk, lastOp, quota := m.Disk, 1+rng.IntN(400), 1+rng.IntN(transfers/outages)
 				disk.SetHook(func(op faultfs.Op) error {
 					if op.Seq >= lastOp {
 						disk.Freeze()
 					}
 					return nil
 				})
-				b, err := m.open(opts)
-				if err == nil {
-					serveUntilDown(t, b, disk, func(id int) {
+				if err := m.TryOpen(); err == nil {
+					serveUntilDown(t, m.Broker, disk, func(id int) {
 						mu.Lock()
 						defer mu.Unlock()
 						if opts.Durability == millrace.Synced {
@@ -197,13 +196,14 @@ func TestBankThroughPowerLoss(t *testing.T) {
 				} else if !disk.Frozen() {
 					t.Fatal(err)
 				}
-				m.crash(b, (*faultfs.FS).PowerLoss)
-				inspected := machine{dir: m.dir, disk: m.disk.Clone()}
-				k := kit.Must(openBank(kit.Must(inspected.open(opts))))
+				m.Stop((*faultfs.FS).PowerLoss)
+				inspected := newMachine(t, seed, opts)
+				inspected.Dir, inspected.Disk = m.Dir, m.Disk.Clone()
+				k := kit.Must(openBank(inspected.Open()))
 				k.audit(t, transfers, soFar())
 				kit.Check(k.broker.Close())
 			}
-			k := kit.Must(openBank(kit.Must(m.open(opts))))
+			k := kit.Must(openBank(m.Open()))
 			defer k.broker.Close()
 			k.finish(t, transfers, soFar())
 		})

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/internal/host"
 	"github.com/millrace/millrace/internal/kit"
 	"github.com/millrace/millrace/internal/vfs/faultfs"
 )
@@ -15,11 +16,11 @@ func TestAnUpdateThatReturnedSurvivesAtItsDurability(t *testing.T) {
 	for durability, next := range map[millrace.Durability]func(*faultfs.FS) *faultfs.FS{
 		millrace.Synced: (*faultfs.FS).DropUnsynced, millrace.Written: (*faultfs.FS).Kill,
 	} {
-		m, opts := newMachine(t, 1), millrace.Options{Durability: durability}
-		s := stage(t, kit.Must(m.open(opts)))
+		m := newMachine(t, 1, millrace.Options{Durability: durability})
+		s := stage(t, m.Open())
 		restart := func() {
-			m.crash(s.broker, next)
-			s = declare(t, kit.Must(m.open(opts)))
+			m.Stop(next)
+			s = declare(t, m.Open())
 		}
 		kit.Check(s.update(s.everything))
 		restart()
@@ -35,10 +36,10 @@ func TestAnUpdateThatReturnedSurvivesAtItsDurability(t *testing.T) {
 }
 
 // stall holds every flush of the machine until release is called.
-func (m *machine) stall() (stalled <-chan struct{}, release func()) {
+func stall(m *kit.Machine) (stalled <-chan struct{}, release func()) {
 	reached, gate := make(chan struct{}), make(chan struct{})
 	signal := sync.OnceFunc(func() { close(reached) })
-	m.disk.SetHook(func(op faultfs.Op) error {
+	m.Disk.SetHook(func(op faultfs.Op) error {
 		if op.Kind == faultfs.OpSync {
 			signal()
 			<-gate
@@ -50,12 +51,11 @@ func (m *machine) stall() (stalled <-chan struct{}, release func()) {
 
 func TestConcurrentUpdatesShareFlushes(t *testing.T) {
 	const updates = 50
-	m := newMachine(t, 1)
-	m.calm = true
-	s := declare(t, kit.Must(m.open(millrace.Options{})))
+	m := kit.NewMachine(t, host.Host{}, millrace.Options{})
+	s := declare(t, m.Open())
 	defer s.broker.Close()
 	before := kit.Must(s.broker.Info()).Flushes
-	_, release := m.stall()
+	_, release := stall(m)
 	var ran atomic.Int64
 	var wg sync.WaitGroup
 	for range updates {
@@ -75,10 +75,9 @@ func TestConcurrentUpdatesShareFlushes(t *testing.T) {
 }
 
 func TestNoReaderSeesWhatPowerLossCouldTake(t *testing.T) {
-	m := newMachine(t, 1)
-	m.calm = true
-	s := stage(t, kit.Must(m.open(millrace.Options{})))
-	stalled, release := m.stall()
+	m := kit.NewMachine(t, host.Host{}, millrace.Options{})
+	s := stage(t, m.Open())
+	stalled, release := stall(m)
 	var wg sync.WaitGroup
 	wg.Go(func() {
 		if err := s.update(s.everything); !errors.Is(err, millrace.ErrOutcomeUnknown) {
@@ -102,11 +101,11 @@ func TestNoReaderSeesWhatPowerLossCouldTake(t *testing.T) {
 		})
 	}
 	<-read
-	m.disk.Freeze()
+	m.Disk.Freeze()
 	release()
 	wg.Wait()
-	m.crash(s.broker, (*faultfs.FS).DropUnsynced)
-	s = declare(t, kit.Must(m.open(millrace.Options{})))
+	m.Stop((*faultfs.FS).DropUnsynced)
+	s = declare(t, m.Open())
 	defer s.broker.Close()
 	kit.WantEqual(t, s.facts(), untouched)
 }

@@ -105,7 +105,7 @@ func record(t *testing.T, b *millrace.Broker, seed uint64) []porcupine.Operation
 func TestConcurrentUpdatesAreStrictlySerializable(t *testing.T) {
 	for seed, opts := range []millrace.Options{{InMemory: true}, {Durability: millrace.Written}, {}, {}} {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			b := kit.Must(newMachine(t, uint64(seed)).open(opts))
+			b := newMachine(t, uint64(seed), opts).Open()
 			defer b.Close()
 			history := record(t, b, uint64(seed))
 			kit.WantEqual(t, porcupine.CheckOperationsTimeout(serial, history, time.Minute), porcupine.Ok)

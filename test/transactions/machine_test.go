@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"iter"
-	"log/slog"
 	"testing"
 
 	"github.com/millrace/millrace"
@@ -13,34 +12,11 @@ import (
 	"github.com/millrace/millrace/internal/vfs/faultfs"
 )
 
-// machine is a simulated computer on which checkpoints come often.
-type machine struct {
-	dir  string
-	disk *faultfs.FS
-	calm bool // checkpoints come as seldom as usual
-}
-
-func newMachine(t *testing.T, seed uint64) *machine {
-	return &machine{dir: t.TempDir(), disk: faultfs.New(seed)}
-}
-
-func (m *machine) open(opts millrace.Options) (*millrace.Broker, error) {
-	h := host.Host{FS: m.disk}
-	if !m.calm {
-		h.CheckpointBytes, h.BlockBytes, h.SegmentBytes = 16<<10, 1<<10, 8<<10
-	}
-	defer host.Mount(m.dir, h)()
-	opts.Logger = slog.New(slog.DiscardHandler)
-	return millrace.Open(m.dir, &opts)
-}
-
-// crash stops the machine under b, and goes on with the disk that next gives.
-func (m *machine) crash(b *millrace.Broker, next func(*faultfs.FS) *faultfs.FS) {
-	m.disk.Freeze()
-	if b != nil {
-		_ = b.Close() // it fails, with the disk gone
-	}
-	m.disk = next(m.disk)
+// newMachine returns a machine on which checkpoints come often, with no broker yet.
+func newMachine(t *testing.T, seed uint64, opts millrace.Options) *kit.Machine {
+	m := kit.NewMachine(t, host.Host{CheckpointBytes: 16 << 10, BlockBytes: 1 << 10, SegmentBytes: 8 << 10}, opts)
+	m.Disk = faultfs.New(seed)
+	return m
 }
 
 func put(b *millrace.Broker, table *millrace.Table, key, value string) error {

@@ -70,9 +70,9 @@ func TestTablesAgreeWithMaps(t *testing.T) {
 	abandoned := errors.New("abandoned")
 	for seed := range uint64(4) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			rng, m := rand.New(rand.NewPCG(seed, 0)), newMachine(t, seed)
 			opts := millrace.Options{InMemory: seed == 0}
-			b := kit.Must(m.open(opts))
+			rng, m := rand.New(rand.NewPCG(seed, 0)), newMachine(t, seed, opts)
+			b := m.Open()
 			defer func() { kit.Check(b.Close()) }()
 			models := map[string]model{"a": {}, "aa": {}}
 			for range 150 {
@@ -92,8 +92,8 @@ func TestTablesAgreeWithMaps(t *testing.T) {
 					models[name] = draft
 				}
 				if rng.IntN(15) == 0 && !opts.InMemory {
-					m.crash(b, (*faultfs.FS).PowerLoss)
-					b = kit.Must(m.open(opts))
+					m.Stop((*faultfs.FS).PowerLoss)
+					b = m.Open()
 				}
 				table, key := kit.Must(b.Table(name)), randomKey(rng, 3)
 				kit.WantEqual(t, text(table.Get(key)), models[name].get(key))
