@@ -35,7 +35,7 @@ var (
 	crashes  = flag.Int("crashes", 0, "simulate this many crashes, from a random seed on; default: a quick run from seed 1")
 	seed     = flag.Uint64("seed", 0, "the first seed; without -crashes, the only one")
 	thorough = flag.Bool("thorough", false, "put each fault at every operation, and search longer for the flushes that are seldom needed")
-	traced   = flag.Int("trace", 40, "how many of the last steps a failure prints")
+	traced   = flag.Int("steps", 40, "how many of the last steps a failure prints")
 )
 
 const (
