@@ -163,6 +163,9 @@ func TestDamageToFlushedEntries(t *testing.T) {
 		}
 	}
 	for _, name := range o.fs.Files(dir) {
+		if name == dir+journal.LatestFile { // it holds no entries
+			continue
+		}
 		fs := o.fs.Kill()
 		o.must(fs.Remove(name))
 		if _, _, err := replay(fs, o.mark); !errors.Is(err, journal.ErrCorrupt) {

@@ -61,6 +61,9 @@ func (m model) check(t *testing.T, rng *rand.Rand, s *offsets.Set) {
 		if got != want || s.Has(at) != m.present[i] {
 			t.Fatalf("at %d: next absent, next present and count are %v, want %v; Has = %v", at, got, want, s.Has(at))
 		}
+		if part := s.Slice(at, m.base+int64(j)); part.Count(0, math.MaxInt64) != want[2] || part.Count(at, m.base+int64(j)) != want[2] {
+			t.Fatalf("the slice at %d has %d members, want %d", at, part.Count(0, math.MaxInt64), want[2])
+		}
 	}
 }
 

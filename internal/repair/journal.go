@@ -58,14 +58,14 @@ func (s *salvage) report() {
 		s.Note(audit.Problem{File: "journal", Detail: fmt.Sprintf(format, args...), Uncertain: true})
 	}
 	if s.missing > 0 {
-		note("%d entries are lost, with whatever they acked, declared or put in tables", s.missing)
+		note("entries lost: %d, with whatever they acked, declared or put in tables", s.missing)
 	}
 	switch {
 	case s.format == 1 && s.entries > 0:
-		note("%d entries in format 1 follow the damage; their messages are kept, perhaps at other offsets, "+
+		note("entries in format 1 that follow the damage: %d; their messages are kept, perhaps at other offsets, "+
 			"and their acks and commits are undone, so messages may come again", s.entries)
 	case s.heldBack > 0:
-		note("%d entries build on a lost commit; their messages are kept, and their acks and commits are undone, "+
+		note("entries that build on a lost commit: %d; their messages are kept, and their acks and commits are undone, "+
 			"so that work is done again", s.heldBack)
 	}
 }

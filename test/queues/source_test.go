@@ -129,14 +129,15 @@ func TestASourceAndRetention(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				b := kit.Open(t, "", &millrace.Options{InMemory: true, Logger: kit.Quiet})
 				topic := topicT(b, millrace.TopicConfig{Retention: millrace.Retention{MaxAge: time.Hour, KeepUnread: keep}})
-				q, old := declare(b, "q", config{Source: fromT}), kit.Numbered("m", 10)
+				q, old := declare(b, "q", config{Source: fromT, MaxLength: 1}), kit.Numbered("m", 10)
+				publish(t, q, "in the way")
 				publish(t, topic, old...)
 				pass(hours(5))
 				publish(t, topic, "new")
 				if !keep {
 					old = nil
 				}
-				kit.WantBodies(t, kit.Drain(q), slices.Concat(old, []string{"new"})...)
+				kit.WantBodies(t, kit.Drain(q), slices.Concat([]string{"in the way"}, old, []string{"new"})...)
 				kit.WantEqual(t, info(q).Missed, int64(10-len(old)))
 			})
 		})

@@ -1,24 +1,37 @@
 package recovery
 
 import (
-	"fmt"
+	"context"
+	"errors"
+	"flag"
 	"os"
 	"path/filepath"
 	"reflect"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/millrace/millrace"
 	. "github.com/millrace/millrace/internal/kit"
+	"github.com/millrace/millrace/internal/op"
+	"github.com/millrace/millrace/internal/vfs/faultfs"
 )
 
-// The fixtures were written by the release that had format 1, and are what its users
-// have on disk. They are never written again.
+// A directory in testdata holds what the release with that format left on disk. Once the
+// format is released, it is never written again.
 //
-//	closed, killed    the story, as tell leaves it
+//	closed, killed    the story, as tell leaves it, and in contents.txt as describe does
 //	handling          200 messages, and a kill in the handler of the 151st
-//	full-*.zip        see fullFixture
-const fixtures = "testdata/format1"
+//	full-*.zip        in format 1; see fullFixture
+//	compacting        from format 2 on: a compaction that only the journal knows of
+//	damaged           from format 2 on: a lost message that only the journal has given up
+const (
+	format1 = "testdata/format1"
+	format2 = "testdata/format2"
+	present = format2
+)
+
+var regenerate = flag.Bool("regenerate", false, "write the fixtures of the present format anew")
 
 // tell leaves the story on a machine: all in a checkpoint, or its ending in the journal alone.
 func tell(t testing.TB, killed bool) *machine {
@@ -32,23 +45,100 @@ func tell(t testing.TB, killed bool) *machine {
 	return m
 }
 
-func TestFormat1StillOpens(t *testing.T) {
-	for _, name := range []string{"closed", "killed"} {
-		t.Run(name, func(t *testing.T) {
-			dir, repaired := t.TempDir(), t.TempDir()
-			Check(os.CopyFS(dir, os.DirFS(filepath.Join(fixtures, name))))
-			Must(millrace.Verify(t.Context(), dir, nil))
-			WantEqual(t, len(Must(millrace.Repair(t.Context(), dir, repaired, nil)).Problems), 0)
-			wantTheStory(t, dir)
-			wantTheStory(t, repaired)
-		})
+// copyFixture returns a directory that holds a fixture. With -regenerate, it first replaces
+// one of the present format with what write leaves.
+func copyFixture(t *testing.T, format, name string, write func() *machine) string {
+	fixture, dir := filepath.Join(format, name), t.TempDir()
+	if *regenerate && format == present {
+		Check(os.RemoveAll(fixture))
+		for file, contents := range write().files() {
+			file = filepath.Join(fixture, file)
+			Check(errors.Join(os.MkdirAll(filepath.Dir(file), 0o755), os.WriteFile(file, []byte(contents), 0o644)))
+		}
+	}
+	Check(os.CopyFS(dir, os.DirFS(fixture)))
+	return dir
+}
+
+func TestEveryFormatOpens(t *testing.T) {
+	for _, format := range []string{format1, format2} {
+		for _, name := range []string{"closed", "killed"} {
+			t.Run(filepath.Base(format)+" "+name, func(t *testing.T) {
+				dir, repaired := copyFixture(t, format, name, func() *machine { return tell(t, name == "killed") }), t.TempDir()
+				Must(millrace.Verify(t.Context(), dir, nil))
+				WantEqual(t, len(Must(millrace.Repair(t.Context(), dir, repaired, nil)).Problems), 0)
+				wantTheStory(t, dir, format)
+				wantTheStory(t, repaired, format)
+			})
+		}
 	}
 }
 
-func TestFormat1KeepsWhatAHandlerHadDone(t *testing.T) {
-	dir := t.TempDir()
-	Check(os.CopyFS(dir, os.DirFS(filepath.Join(fixtures, "handling"))))
-	wantWhatTheHandlerLeft(t, dir)
+// killInAHandler has a handler work through 200 messages, and is killed at the 151st.
+func killInAHandler(t *testing.T) *machine {
+	m := newMachine(t)
+	b := Must(open(m.dir))
+	q := Must(b.DeclareQueue("q", millrace.QueueConfig{}))
+	Check(q.Publish(t.Context(), numbered("m", 0, 200)...))
+	_ = q.Consume(t.Context(), func(_ context.Context, d *millrace.Delivery) error {
+		if string(d.Body) == string(numbered("m", 150, 151)[0].Body) {
+			m.boot(t, m.Kill())
+			_ = b.Close() // its disk is gone
+		}
+		return nil
+	}, millrace.ConsumeOptions{})
+	return m
+}
+
+func TestEveryFormatKeepsWhatAHandlerHadDone(t *testing.T) {
+	for _, format := range []string{format1, format2} {
+		wantWhatTheHandlerLeft(t, copyFixture(t, format, "handling", func() *machine { return killInAHandler(t) }))
+	}
+}
+
+// killWhileCompacting kills a broker that has decided what to remove, and rewritten nothing.
+func killWhileCompacting(t *testing.T) *machine {
+	m := newMachine(t)
+	m.run(func(b *millrace.Broker) {
+		Check(Must(b.DeclareTopic("t", millrace.TopicConfig{Compact: true})).Publish(background, keyed("a", "a1"), keyed("b", "b1"), keyed("a", "a2")))
+	})
+	var decided atomic.Bool
+	m.rig.MayFail, m.rig.Tap = true, func(payload []byte) {
+		entry := Must(op.Parse(payload, op.Format))
+		Check(entry.Each(new(op.Op), func(o *op.Op) bool { return o.Code != op.Compact || !decided.Swap(true) }))
+	}
+	m.rig.Watch = func(disk *faultfs.FS) {
+		if decided.Load() {
+			disk.Halt()
+		}
+	}
+	WantErr(t, Must(m.rig.Open().Topic("t")).Compact(background), millrace.ErrFailed)
+	m.rig.Stop((*faultfs.FS).Kill)
+	m.boot(t, m.rig.Disk)
+	return m
+}
+
+func TestAJournalledCompactionIsCarriedOut(t *testing.T) {
+	dir := copyFixture(t, format2, "compacting", func() *machine { return killWhileCompacting(t) })
+	b := Open(t, dir, &millrace.Options{ReadOnly: true})
+	WantBodies(t, Read(t, Must(b.Topic("t")), millrace.ReadOptions{}), "b1", "a2")
+}
+
+func TestAJournalledLossIsStillCounted(t *testing.T) {
+	dir := copyFixture(t, format2, "damaged", func() *machine {
+		m := newMachine(t)
+		m.run(func(b *millrace.Broker) {
+			Check(Must(b.DeclareQueue("q", millrace.QueueConfig{})).Publish(background, Messages("lost"+strings.Repeat(" ", 3000))...))
+		})
+		m.spoil(t, "segments/", "lost")
+		m.runAndKill(t, func(b *millrace.Broker) {
+			_, err := Must(b.Queue("q")).TryReceive()
+			WantErr(t, err, millrace.ErrCorrupt)
+		})
+		return m
+	})
+	info := Must(Must(Open(t, dir, nil).Queue("q")).Info())
+	WantEqual(t, [2]int64{info.Damaged, info.Ready}, [2]int64{1, 0})
 }
 
 func wantWhatTheHandlerLeft(t *testing.T, dir string) {
@@ -59,11 +149,11 @@ func wantWhatTheHandlerLeft(t *testing.T, dir string) {
 	WantBodies(t, append([]string{string(first.Body)}, Drain(q)...), bodies(numbered("m", 150, 200))...)
 }
 
-// wantContents compares a read-only broker with contents.txt, and closes it.
-func wantContents(t *testing.T, b *millrace.Broker) {
+// wantContents compares a read-only broker with a format's contents.txt, and closes it.
+func wantContents(t *testing.T, b *millrace.Broker, format string) {
 	t.Helper()
 	defer b.Close()
-	got, want := strings.Split(describe(b), "\n"), strings.Split(string(Must(os.ReadFile(fixtures+"/contents.txt"))), "\n")
+	got, want := strings.Split(describe(b), "\n"), strings.Split(string(Must(os.ReadFile(format+"/contents.txt"))), "\n")
 	for i := range min(len(got), len(want)) {
 		if got[i] != want[i] {
 			t.Fatalf("line %d of contents.txt:\n got %s\nwant %s", i+1, got[i], want[i])
@@ -72,9 +162,9 @@ func wantContents(t *testing.T, b *millrace.Broker) {
 	WantEqual(t, len(got), len(want))
 }
 
-func wantTheStory(t *testing.T, dir string) {
+func wantTheStory(t *testing.T, dir, format string) {
 	t.Helper()
-	wantContents(t, Must(millrace.Open(dir, &millrace.Options{ReadOnly: true})))
+	wantContents(t, Must(millrace.Open(dir, &millrace.Options{ReadOnly: true})), format)
 	b := Open(t, dir, nil)
 	d := Must(Must(b.Queue("jobs")).TryReceive())
 	if !reflect.DeepEqual(d.Message, everyField) {
@@ -85,77 +175,4 @@ func wantTheStory(t *testing.T, dir string) {
 	WantBodies(t, Read(t, Must(b.Topic("latest")), millrace.ReadOptions{Key: "a"}), "a2")
 	Check(events.Cancel(t.Context(), "later"))
 	WantBodies(t, Drain(Must(b.Queue("ordered"))), "l1")
-}
-
-// set prints the exported fields of a struct that are not zero, so that adding a
-// field to the API leaves the description as it is.
-func set(v reflect.Value) (s string) {
-	for field, value := range v.Fields() {
-		if !field.IsExported() || value.IsZero() {
-			continue
-		}
-		if to, ok := value.Interface().(millrace.Destination); ok {
-			s += fmt.Sprintf(" %s=%s", field.Name, to.Name())
-		} else if value.Kind() == reflect.Struct {
-			s += set(value)
-		} else {
-			s += fmt.Sprintf(" %s=%v", field.Name, value)
-		}
-	}
-	return s
-}
-
-// describe lists all that b holds, and takes nothing.
-func describe(b *millrace.Broker) string {
-	out := new(strings.Builder)
-	for _, t := range Must(b.Topics()) {
-		info := Must(t.Info())
-		info.Bytes, info.Partitions = 0, nil // they depend on the compressor
-		fmt.Fprintf(out, "topic %s:%s;%s\n", t.Name(), set(reflect.ValueOf(Must(t.Config()))), set(reflect.ValueOf(info)))
-		for r, err := range t.Read(background, millrace.ReadOptions{}) {
-			fmt.Fprintf(out, "  %d/%d %s\n", r.Partition, r.Offset, summary(Must(r, err).Message))
-		}
-		for m, err := range t.Scheduled(background) {
-			fmt.Fprintf(out, "  at %v %s\n", m.Due.UTC(), summary(Must(m, err).Message))
-		}
-	}
-	for _, q := range Must(b.Queues()) {
-		fmt.Fprintf(out, "queue %s:%s;%s\n", q.Name(), set(reflect.ValueOf(Must(q.Config()))), set(reflect.ValueOf(Must(q.Info()))))
-		for m, err := range q.Browse(background) {
-			fmt.Fprintf(out, "  %s attempts=%d delayed=%v\n", summary(Must(m, err).Message), m.Attempts, !m.Due.IsZero())
-			for _, death := range m.Deaths {
-				fmt.Fprintf(out, "    died:%s\n", set(reflect.ValueOf(death)))
-			}
-		}
-	}
-	for _, g := range Must(b.Groups()) {
-		fmt.Fprintf(out, "group %s:%s\n", g.Name(), set(reflect.ValueOf(Must(g.Config()))))
-		for _, p := range Must(g.Info()).Partitions {
-			fmt.Fprintf(out, " %s\n", set(reflect.ValueOf(p)))
-		}
-	}
-	for _, e := range Must(b.Exchanges()) {
-		fmt.Fprintf(out, "exchange %s:%s;%s\n", e.Name(), set(reflect.ValueOf(Must(e.Config()))), set(reflect.ValueOf(Must(e.Info()))))
-		for _, route := range Must(e.Routes()) {
-			fmt.Fprintf(out, " %s\n", set(reflect.ValueOf(route)))
-		}
-	}
-	for _, t := range Must(b.Tables()) {
-		fmt.Fprintf(out, "table %s:\n", t.Name())
-		for row, err := range t.Scan(background, millrace.Range{}) {
-			fmt.Fprintf(out, "  %q=%q\n", Must(row, err).Key, row.Value)
-		}
-	}
-	return out.String()
-}
-
-func summary(m millrace.Message) string {
-	s := fmt.Sprintf("%q", strings.TrimSpace(string(m.Body)))
-	if m.Key != "" {
-		s += fmt.Sprintf(" key=%q", m.Key)
-	}
-	if m.Tombstone {
-		s += " tombstone"
-	}
-	return s
 }

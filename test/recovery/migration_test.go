@@ -37,9 +37,9 @@ func bulky(i int) millrace.Message { return millrace.Message{Body: fmt.Appendf(n
 
 // loadFixture returns a simulated disk that has the fixture in dir, all of it flushed.
 func loadFixture(name, dir string) *faultfs.FS {
-	files := os.DirFS(filepath.Join(fixtures, name))
+	files := os.DirFS(filepath.Join(format1, name))
 	if filepath.Ext(name) == ".zip" {
-		archive := Must(os.ReadFile(filepath.Join(fixtures, name)))
+		archive := Must(os.ReadFile(filepath.Join(format1, name)))
 		files = Must(zip.NewReader(bytes.NewReader(archive), int64(len(archive))))
 	}
 	disk := faultfs.New(*seed)
@@ -139,9 +139,12 @@ func TestFormat1OpensAtItsCap(t *testing.T) {
 // The first Open of an older format migrates it.
 func TestFormat1SurvivesACrashInItsFirstOpen(t *testing.T) {
 	story := func(t *testing.T, dir string) {
-		wantContents(t, Must(millrace.Open(dir, &millrace.Options{ReadOnly: true})))
-		Check(Must(open(dir)).Close())
-		wantTheStory(t, dir)
+		wantContents(t, Must(millrace.Open(dir, &millrace.Options{ReadOnly: true})), format1)
+		b := Must(open(dir))
+		Must(Must(b.Queue("fed")).Info()) // waits until it has caught up with its source
+		Check(b.Close())
+		WantEqual(t, string(Must(vfs.ReadFile(host.At(dir).FS, filepath.Join(dir, "FORMAT")))), string(Must(os.ReadFile(present+"/closed/FORMAT"))))
+		wantTheStory(t, dir, present)
 	}
 	for name, check := range map[string]func(*testing.T, string){"closed": story, "killed": story, "handling": wantWhatTheHandlerLeft} {
 		t.Run(name, func(t *testing.T) {

@@ -73,56 +73,6 @@ func TestALostMessageCanBePublishedAgainUnderItsID(t *testing.T) {
 	WantBodies(t, Drain(q), string(message.Body))
 }
 
-// Without "two", an ack of offset 2 would fall on "four", which nobody has seen.
-func TestWhatFollowsDamageInTheJournalIsRescuedAndNeverAcked(t *testing.T) {
-	m := newMachine(t)
-	m.runAndKill(t, func(b *millrace.Broker) {
-		q := Must(b.DeclareQueue("q", millrace.QueueConfig{}))
-		put(b, "t", "row", "before")
-		for _, body := range []string{"<one>", "<two>", "<three>", "<four>"} {
-			Check(q.Publish(background, Messages(body)...))
-		}
-		Check(Must(q.ReceiveBatch(background, 3))[2].Ack())
-		put(b, "t", "row", "after")
-		late := Must(b.DeclareTopic("late", millrace.TopicConfig{}))
-		Check(late.Publish(background, keyed("", "now"), millrace.Message{Body: []byte("scheduled"), DeliverAt: farOff}))
-	})
-	m.spoil(t, "", "<two>")
-	_, err := open(m.dir)
-	WantErr(t, err, millrace.ErrCorrupt)
-
-	_, exact := m.repair(t).Lost()
-	WantEqual(t, exact, false)
-	WantBodies(t, Must(m.consumeAt(m.copyDir)), "topic late 0/0: now", "topic late, later: scheduled",
-		`table recovered-3: "row"=after`, `table t: "row"=before`, "queue q: <one>", "queue q: <three>", "queue q: <four>")
-}
-
-func TestRepairFindsEntriesAfterAnyDamageToTheJournal(t *testing.T) {
-	m := newMachine(t)
-	m.runAndKill(t, func(b *millrace.Broker) {
-		topic := Must(b.DeclareTopic("m", millrace.TopicConfig{}))
-		for i := range 900 { // several laps of the staging ring, which would mend the damage
-			Check(topic.Publish(background, numbered("m", i, i+1)...))
-			if i%400 == 0 {
-				Check(b.Sync(background))
-			}
-		}
-	})
-	whole, journal := m.Clone(), m.files()["journal.0"]
-	entry := strings.Index(journal, "m-100")
-	places := []int{strings.Index(journal, "m-400") + 72} // near a seal
-	for at := entry - 30; at < entry+70; at += 11 {
-		places = append(places, at)
-	}
-	for _, at := range places {
-		m.boot(t, whole.Clone())
-		Check(m.FlipByte(m.path("journal.0"), int64(at)))
-		if report := m.repair(t); report.Messages < 899 || len(report.Problems) == 0 {
-			t.Fatalf("byte %d flipped: %+v", at, report)
-		}
-	}
-}
-
 func TestRepairNeedsNoneOfPebblesBookkeeping(t *testing.T) {
 	for _, prefix := range []string{"state/MANIFEST", "state/marker", "state.seq", "FORMAT"} {
 		m := tellUntil(t, (*machine).tablesAreWhole)
@@ -135,7 +85,7 @@ func TestRepairNeedsNoneOfPebblesBookkeeping(t *testing.T) {
 		if lost, exact := report.Lost(); lost > 0 || !exact || len(report.Problems) == 0 {
 			t.Fatalf("without %s: %v", prefix, report.Problems)
 		}
-		wantTheStory(t, m.copyDir)
+		wantTheStory(t, m.copyDir, present)
 	}
 }
 
@@ -180,7 +130,9 @@ func TestRepairKeepsTheMessagesOfLostDeclarations(t *testing.T) {
 	b := m.openCopy(t)
 	WantBodies(t, Read(t, Must(b.Topic("recovered-2")), millrace.ReadOptions{}), bodies(numbered("plain", 0, 45))...)
 	WantEqual(t, Must(Must(b.Queue("fed")).Config()).Source.Topic, "")
-	WantBodies(t, Drain(Must(b.Queue("ordered"))), "k1", "k2", "k3", "l1")
+	WantBodies(t, Drain(Must(b.Queue("ordered"))), "l1")
+	m.clock.Step(untilAllIsDue) // the backoff of k1 is kept
+	WantBodies(t, Drain(Must(b.Queue("ordered"))), "k1", "k2", "k3")
 }
 
 func TestDamageToATableOfRowsIsNamedByItsKeys(t *testing.T) {
@@ -255,7 +207,7 @@ func TestAnInterruptedCopyNeverOpensAsIfWhole(t *testing.T) {
 					m.boot(t, m.PowerLoss())
 					b, refused := millrace.Open(m.copyDir, &millrace.Options{ReadOnly: true})
 					if refused == nil {
-						wantContents(t, b)
+						wantContents(t, b, present)
 					} else if err == nil {
 						t.Fatalf("change %d: the copy was confirmed, but %v", n, refused)
 					} else if len(m.Files(m.copyDir)) > 1 { // more than the lock

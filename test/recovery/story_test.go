@@ -96,7 +96,7 @@ func endingOfQueues(b *millrace.Broker, clock *host.Clock) {
 	Check(brief.Publish(background, millrace.Message{ID: "forgotten", Body: []byte("purged")}))
 	clock.Advance(2 * time.Minute)
 	Must(brief.Purge(background))
-	Must(brief.Stats()) // runs what is due
+	Must(brief.Stats()) // waits for what is due
 	Check(Must(b.DeclareQueue("deleted", millrace.QueueConfig{})).Delete())
 }
 
@@ -114,9 +114,10 @@ func endingOfTopics(b *millrace.Broker) {
 	Check(events.AddPartitions(background, 1))
 	Must(events.AppendTo(background, 1, everyField))
 	Check(events.Publish(background, millrace.Message{ID: "later", Body: []byte("scheduled event"), DeliverAt: farOff}))
-	Must(b.DeclareQueue("fed", millrace.QueueConfig{
+	fed := Must(b.DeclareQueue("fed", millrace.QueueConfig{
 		Source: millrace.Source{Topic: "latest", From: millrace.AtOffset(3), Filter: millrace.Filter{Headers: map[string]string{"a": "1"}}},
 	}))
+	Must(fed.Info()) // waits until it has caught up with its source
 }
 
 func endingOfRoutes(b *millrace.Broker) {
