@@ -211,7 +211,7 @@ func (s *Orphans) End(log uint64) (end int64) {
 // Each block is valid during its call alone.
 func (s *Orphans) Blocks(log uint64, limit int64, visit func(segment.Block) error) error {
 	var covered int64
-	offer := func(b segment.Block) error {
+	consider := func(b segment.Block) error {
 		b = clip(b, covered, limit)
 		if b.First >= b.End {
 			return nil
@@ -220,7 +220,7 @@ func (s *Orphans) Blocks(log uint64, limit int64, visit func(segment.Block) erro
 		return visit(b)
 	}
 	for _, r := range s.runs[log] {
-		if err := s.each(r, offer); err != nil {
+		if err := s.each(r, consider); err != nil {
 			return err
 		}
 	}
