@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"io"
 	"os"
 	"strings"
@@ -18,7 +19,9 @@ func TestEveryRowRuns(t *testing.T) {
 			dir := t.TempDir()
 			var out strings.Builder
 			args := []string{"-rows", "^" + r.name + "$", "-sizes", "100", "-time", "6ms", "-backlog", "2000", "-dir", dir}
-			if err := run(args, &out, io.Discard); err != nil {
+			if err := run(args, &out, io.Discard); errors.Is(err, errors.ErrUnsupported) {
+				t.Skip(err)
+			} else if err != nil {
 				t.Fatal(err)
 			}
 			lines := strings.Split(strings.TrimSpace(out.String()), "\n")[2:]

@@ -47,10 +47,15 @@ var rows = []row{
 		limits: []limit{bareFlush(64), diskBandwidth},
 	},
 	{
-		name: "replay", title: "Replay, borrowing bodies",
+		name: "replay", title: "Replay from the page cache, borrowing bodies",
 		run: replaying(plainPass), goals: times(2, 2),
 		peers:  []*system{walSystem, pebbleSystem},
 		limits: []limit{boltCursor},
+	},
+	{
+		name: "cold", title: "First replay after a restart, from the disk",
+		run: replayingCold, goals: times(1, 1),
+		peers: []*system{walSystem, pebbleSystem},
 	},
 	{
 		name: "group", title: "Replay through a consumer group, with commits",

@@ -79,13 +79,18 @@ func groupPass(log logStore, sent tally, number int) error {
 	return got.check(sent)
 }
 
-// replaying reads a reopened log over and over, from the page cache. The log
-// is 256 MiB, to outgrow a system's own caches, or as much of that as the
-// system can write in the trial's time.
+// fillForReplay leaves a closed log of 256 MiB, to outgrow a system's own caches,
+// or as much of that as the system can write in the trial's time.
+func fillForReplay(s *system, t trial) (tally, error) {
+	sent, _, err := fill(s, t, load{goroutines: 1, batch: 1000, limit: min(t.Backlog, 256<<20/int64(t.Size))})
+	return sent, errors.Join(err, settle())
+}
+
+// replaying reads a reopened log over and over, from the page cache.
 func replaying(read pass) workload {
 	return rate(func(s *system, t trial) (l lap, err error) {
-		sent, _, err := fill(s, t, load{goroutines: 1, batch: 1000, limit: min(t.Backlog, 256<<20/int64(t.Size))})
-		if err := errors.Join(err, settle()); err != nil {
+		sent, err := fillForReplay(s, t)
+		if err != nil {
 			return l, err
 		}
 		log, err := s.openLog(t, 1)
@@ -100,6 +105,25 @@ func replaying(read pass) workload {
 		return l, err
 	})
 }
+
+// replayingCold opens a log and reads it once, with none of its files in the page
+// cache, over and over. The time includes opening, since some systems read ahead then.
+var replayingCold = rate(func(s *system, t trial) (l lap, err error) {
+	sent, err := fillForReplay(s, t)
+	for err == nil && l.elapsed < t.Time {
+		if err := evict(t.Dir); err != nil {
+			return l, err
+		}
+		start := time.Now()
+		var log logStore
+		if log, err = s.openLog(t, 1); err == nil {
+			err = plainPass(log, sent, 0)
+			l = lap{l.messages + sent.count(), l.elapsed + time.Since(start)}
+			closeInto(&err, log)
+		}
+	}
+	return l, err
+})
 
 // patience is how long a message may take before it counts as lost.
 const patience = time.Minute
