@@ -89,7 +89,7 @@ func (e *exporter) export(ctx context.Context, b *millrace.Broker, from place) e
 	}
 	for r, err := range table.Scan(ctx, millrace.Range{}) {
 		if err == nil {
-			err = e.wrote(writeJSON(e.out, row{new(jsonl.Text(r.Key)), new(jsonl.Text(r.Value))}))
+			err = e.wrote(writeJSON(e.out, row{new(jsonl.Text(r.Key)), new(jsonl.Body(r.Value))}))
 		}
 		if err != nil {
 			return err

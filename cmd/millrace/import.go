@@ -17,8 +17,8 @@ var importCommand = command{
 	name: "import", arguments: "DIR FILE", least: 2, most: 2,
 	summary: "add JSON Lines to a topic, queue or table",
 	details: "Add the lines of FILE, as export writes them, to one topic, queue or table. \"-\" is standard input.\n" +
-		"The whole file is checked first, so one line that cannot be read imports nothing. A record keeps\n" +
-		"its partition, and gets a new offset. A message starts again with no attempts and no deaths.",
+		"It may be gzipped. It is checked whole first, so one line that cannot be read imports nothing. A record\n" +
+		"keeps its partition, and gets a new offset. A message starts again with no attempts and no deaths.",
 	example: "millrace import ./data orders.jsonl --topic orders --create",
 	setUp: func(t *tool, flags *flag.FlagSet) action {
 		in, chosen := importer{tool: t}, placeFlags(flags)
@@ -136,19 +136,42 @@ func (in *importer) run(ctx context.Context, dir string) error {
 	return in.println("%s.", summary)
 }
 
+// gauge notes how far a file has been read. The offset in its text does not tell, if it is compressed.
+type gauge struct {
+	io.ReaderAt
+	reached int64
+}
+
+func (g *gauge) ReadAt(p []byte, offset int64) (int, error) {
+	n, err := g.ReaderAt.ReadAt(p, offset)
+	g.reached = offset + int64(n)
+	return n, err
+}
+
+// unreadable gives an error of reading its exit code.
+func unreadable(err error) error {
+	if errors.As(err, new(*jsonl.LineError)) || errors.Is(err, jsonl.ErrGzip) {
+		return exit{exitBadInput, err}
+	}
+	return err
+}
+
 // each reads the file from the first wanted line.
 func (in *importer) each(ctx context.Context, step string, visit func(item) error) error {
-	r := jsonl.NewReader(io.NewSectionReader(in.file, 0, in.file.Size()), maxLineBytes)
+	file := &gauge{ReaderAt: in.file}
+	contents, _, err := jsonl.Contents(io.NewSectionReader(file, 0, in.file.Size()), 0)
+	if err != nil {
+		return unreadable(err)
+	}
+	r := jsonl.NewReader(contents, maxLineBytes)
 	for ctx.Err() == nil {
 		text, err := r.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if errors.As(err, new(*jsonl.LineError)) {
-			return exit{exitBadInput, err}
 		} else if err != nil {
-			return err
+			return unreadable(err)
 		}
-		if in.progress(millrace.Progress{Step: step, Done: r.Offset, Total: in.file.Size()}); r.Line < in.fromLine {
+		if in.progress(millrace.Progress{Step: step, Done: file.reached, Total: in.file.Size()}); r.Line < in.fromLine {
 			continue
 		}
 		it, err := in.decode(text)

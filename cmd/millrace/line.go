@@ -11,28 +11,12 @@ import (
 )
 
 // line is a message as the tool prints, exports and imports it.
-type line struct {
-	Partition *int   `json:"partition,omitzero"`
-	Offset    *int64 `json:"offset,omitzero"`
-	jsonl.Message
-	Attempts int        `json:"attempts,omitzero"`
-	Due      jsonl.Time `json:"due,omitzero"`
-	Deaths   []death    `json:"deaths,omitempty"`
-}
-
-type death struct {
-	Queue  jsonl.Text `json:"queue"`
-	Group  bool       `json:"group,omitzero"`
-	Reason string     `json:"reason"`
-	Cause  jsonl.Text `json:"cause,omitzero"`
-	Count  int        `json:"count"`
-	Time   jsonl.Time `json:"time"`
-}
+type line jsonl.Exported
 
 // row is a table's row as the tool exports and imports it.
 type row struct {
 	Key   *jsonl.Text `json:"key"`
-	Value *jsonl.Text `json:"value"`
+	Value *jsonl.Body `json:"value"`
 }
 
 func recordLine(r millrace.Record) line {
@@ -42,7 +26,9 @@ func recordLine(r millrace.Record) line {
 func browsedLine(m millrace.Browsed) line {
 	l := line{Message: jsonl.From(m.Message), Attempts: m.Attempts, Due: jsonl.Time{Time: m.Due}}
 	for _, d := range m.Deaths {
-		l.Deaths = append(l.Deaths, death{jsonl.Text(d.Queue), d.Group, d.Reason, jsonl.Text(d.Cause), d.Count, jsonl.Time{Time: d.Time}})
+		l.Deaths = append(l.Deaths, jsonl.Death{
+			Queue: jsonl.Text(d.Queue), Group: d.Group, Reason: d.Reason, Cause: jsonl.Text(d.Cause), Count: d.Count, Time: jsonl.Time{Time: d.Time},
+		})
 	}
 	return l
 }

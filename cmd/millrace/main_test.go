@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"compress/gzip"
 	"context"
 	"encoding/json"
 	"errors"
@@ -272,6 +273,19 @@ func TestImportNamesTheLineItCannotRead(t *testing.T) {
 	}
 	run(good+`{"partition":3}`, "import", dir, "-", "--topic", "plain").want(t, exitBadInput, "line 3", "--repartition")
 	run(good+`{"partition":3}`, "import", dir, "-", "--topic", "plain", "--repartition").want(t, 0, "Imported 2 lines")
+}
+
+func TestImportReadsGzip(t *testing.T) {
+	var file strings.Builder
+	z := gzip.NewWriter(&file)
+	Must(z.Write([]byte(`{"id":7,"body":{"a":1},"priority":3.0,"time":"2026-03-01 08:00:00+00"}` + "\r\n")))
+	Check(z.Close())
+	dir, whole := t.TempDir(), file.String()
+	for _, cut := range []string{whole[:5], whole[:len(whole)-3]} {
+		run(cut, "import", dir, "-", "--queue", "q", "--create").want(t, exitBadInput, "gzip", "nothing was imported")
+	}
+	run(whole, "import", dir, "-", "--queue", "q", "--create").want(t, 0, "Imported 1 line")
+	run("", "export", dir, "--queue", "q").want(t, 0, `{"body":"{\"a\":1}","id":"7","time":"2026-03-01T08:00:00Z","priority":3}`)
 }
 
 func TestImportGoesOnAfterARefusal(t *testing.T) {

@@ -40,12 +40,11 @@ func (f Format) append(dst []byte, m millrace.Message) ([]byte, error) {
 // parse returns a message that shares no memory with line.
 func (f Format) parse(line []byte) (millrace.Message, error) {
 	if f == Messages {
-		var m jsonl.Message
-		err := jsonl.Unmarshal(line, &m)
+		m, err := jsonl.Parse(line)
 		if err != nil && json.Valid(line) {
 			err = fmt.Errorf("%w; if each line is a body, use the format Bodies", err)
 		}
-		return m.Millrace(), err
+		return m, err
 	}
 	if err := jsonl.CheckText(line); err != nil {
 		return millrace.Message{}, err

@@ -132,14 +132,13 @@ func (r *draining) take(ctx context.Context, max int) (batch connect.Batch, rows
 		if err := row.Scan(&id, &nonce, &line); err != nil {
 			return false, err
 		}
-		var m jsonl.Message
-		if err := jsonl.Unmarshal(line, &m); err != nil {
+		if m, err := jsonl.Parse(line); err != nil {
 			batch.Rejected = append(batch.Rejected, connect.Rejected{
 				Message: millrace.Message{Body: line},
 				Err:     fmt.Errorf("row %d of %s is not a message: %w", id, r.quoted(), err),
 			})
 		} else {
-			batch.Messages = append(batch.Messages, m.Millrace())
+			batch.Messages = append(batch.Messages, m)
 		}
 		rows.IDs, rows.Nonces, size = append(rows.IDs, id), append(rows.Nonces, nonce), size+len(line)
 		return size < maxBatchBytes, nil

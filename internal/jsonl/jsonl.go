@@ -8,6 +8,9 @@
 // with one field, "base64". If a header's name is not UTF-8, "headers" is a list of
 // [name, value] pairs. Times are RFC 3339, or outside the years 0 to 9999 an object
 // with "unix" seconds and "nanos".
+//
+// Reading also takes what other programs write: a number or a boolean for text, any JSON
+// value for a body, a priority such as 3.0, and a time whose zone is +0000 or +00.
 package jsonl
 
 import (
@@ -21,24 +24,51 @@ import (
 type Message struct {
 	Key           Text     `json:"key,omitzero"`
 	RoutingKey    Text     `json:"routing_key,omitzero"`
-	Body          Text     `json:"body,omitzero"`
+	Body          Body     `json:"body,omitzero"`
 	Headers       Headers  `json:"headers,omitempty"`
 	ID            Text     `json:"id,omitzero"`
 	Time          Time     `json:"time,omitzero"`
 	DeliverAt     Time     `json:"deliver_at,omitzero"`
 	TTL           Duration `json:"ttl,omitzero"`
-	Priority      uint8    `json:"priority,omitzero"`
+	Priority      Priority `json:"priority,omitzero"`
 	Tombstone     bool     `json:"tombstone,omitzero"`
 	CorrelationID Text     `json:"correlation_id,omitzero"`
 	ReplyTo       Text     `json:"reply_to,omitzero"`
 }
 
+// Exported is a message with what its broker knew of it, as the tool exports it.
+type Exported struct {
+	Partition *int   `json:"partition,omitzero"`
+	Offset    *int64 `json:"offset,omitzero"`
+	Message
+	Attempts int     `json:"attempts,omitzero"`
+	Due      Time    `json:"due,omitzero"`
+	Deaths   []Death `json:"deaths,omitempty"`
+}
+
+// Death is a millrace.Death for encoding/json.
+type Death struct {
+	Queue  Text   `json:"queue"`
+	Group  bool   `json:"group,omitzero"`
+	Reason string `json:"reason"`
+	Cause  Text   `json:"cause,omitzero"`
+	Count  int    `json:"count"`
+	Time   Time   `json:"time"`
+}
+
+// Parse reverses Append. It reads past the other fields of an Exported.
+func Parse(line []byte) (millrace.Message, error) {
+	var m Exported
+	err := Unmarshal(line, &m)
+	return m.Millrace(), err
+}
+
 // From returns the form of m that is written. It shares m's headers.
 func From(m millrace.Message) Message {
 	return Message{
-		Key: Text(m.Key), RoutingKey: Text(m.RoutingKey), Body: Text(m.Body), Headers: m.Headers,
+		Key: Text(m.Key), RoutingKey: Text(m.RoutingKey), Body: Body(m.Body), Headers: m.Headers,
 		ID: Text(m.ID), Time: Time{m.Time}, DeliverAt: Time{m.DeliverAt}, TTL: Duration(m.TTL),
-		Priority: m.Priority, Tombstone: m.Tombstone, CorrelationID: Text(m.CorrelationID), ReplyTo: Text(m.ReplyTo),
+		Priority: Priority(m.Priority), Tombstone: m.Tombstone, CorrelationID: Text(m.CorrelationID), ReplyTo: Text(m.ReplyTo),
 	}
 }
 
@@ -47,7 +77,7 @@ func (m Message) Millrace() millrace.Message {
 	return millrace.Message{
 		Key: string(m.Key), RoutingKey: string(m.RoutingKey), Body: append([]byte(nil), m.Body...), Headers: m.Headers,
 		ID: string(m.ID), Time: m.Time.Time, DeliverAt: m.DeliverAt.Time, TTL: time.Duration(m.TTL),
-		Priority: m.Priority, Tombstone: m.Tombstone, CorrelationID: string(m.CorrelationID), ReplyTo: string(m.ReplyTo),
+		Priority: uint8(m.Priority), Tombstone: m.Tombstone, CorrelationID: string(m.CorrelationID), ReplyTo: string(m.ReplyTo),
 	}
 }
 

@@ -16,12 +16,24 @@ import (
 	"github.com/millrace/millrace/internal/kit"
 )
 
+// decode reads the next line into v.
+func decode[T any](r *jsonl.Reader, v *T) error {
+	line, err := r.Next()
+	if err != nil {
+		return err
+	}
+	if err := jsonl.Unmarshal(line, v); err != nil {
+		return &jsonl.LineError{Line: r.Line, Err: err}
+	}
+	return nil
+}
+
 func wantRoundTrip(t *testing.T, want millrace.Message) {
 	t.Helper()
 	line := jsonl.Append(nil, want)
 	kit.WantEqual(t, bytes.IndexAny(line, "\r\n"), len(line)-1)
 	var read jsonl.Message
-	kit.Check(jsonl.NewReader(bytes.NewReader(line), 0).Decode(&read))
+	kit.Check(decode(jsonl.NewReader(bytes.NewReader(line), 0), &read))
 	got := read.Millrace()
 	same := got.Time.Equal(want.Time) && got.DeliverAt.Equal(want.DeliverAt) &&
 		bytes.Equal(got.Body, want.Body) && maps.Equal(got.Headers, want.Headers)
@@ -59,7 +71,7 @@ func TestEmbedding(t *testing.T) {
 	kit.Check(jsonl.NewEncoder(&file).Encode(record{7, jsonl.From(millrace.Message{Key: "<k>"})}))
 	kit.WantEqual(t, file.String(), `{"offset":7,"key":"<k>"}`+"\n")
 	var got record
-	kit.Check(jsonl.NewReader(&file, 0).Decode(&got))
+	kit.Check(decode(jsonl.NewReader(&file, 0), &got))
 	kit.WantEqual(t, got.Offset, 7)
 	kit.WantEqual(t, got.Key, "<k>")
 }
@@ -68,7 +80,7 @@ func TestEmbedding(t *testing.T) {
 func readAll(file string, maxLine int) (got []string) {
 	for r := jsonl.NewReader(strings.NewReader(file), maxLine); ; {
 		var m jsonl.Message
-		switch err := r.Decode(&m); {
+		switch err := decode(r, &m); {
 		case errors.Is(err, io.EOF):
 			return got
 		case err != nil:
@@ -84,29 +96,53 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	kit.WantBodies(t, readAll(file, 0), "a", "b", "c")
 }
 
-func TestTimeWithASpace(t *testing.T) {
-	var m jsonl.Message
-	kit.Check(jsonl.Unmarshal([]byte(`{"time":"1970-01-01 01:00:05+01:00"}`), &m))
-	kit.WantEqual(t, m.Time.Unix(), 5)
+func TestWhatOtherProgramsWrite(t *testing.T) {
+	for line, want := range map[string]string{
+		`{"time":"1970-01-01 01:00:05+01:00"}`:                                `{"time":"1970-01-01T00:00:05Z"}`,
+		`{"time":"1970-01-01T00:00:05.25+0000"}`:                              `{"time":"1970-01-01T00:00:05.25Z"}`,
+		`{"time":"1970-01-01 05:30:05+0530"}`:                                 `{"time":"1970-01-01T00:00:05Z"}`,
+		`{"time":"1970-01-01 00:00:05+00"}`:                                   `{"time":"1970-01-01T00:00:05Z"}`,
+		`{"time":"1970-01-01T02:00:05\u002B02"}`:                              `{"time":"1970-01-01T00:00:05Z"}`,
+		`{"priority":3.0}`:                                                    `{"priority":3}`,
+		`{"id":9007199254740993,"key":-1.50}`:                                 `{"key":"-1.50","id":"9007199254740993"}`,
+		`{"headers":{"n":7,"ok":true}}`:                                       `{"headers":{"n":"7","ok":"true"}}`,
+		`{"body":{"a": [1.0]}}`:                                               `{"body":"{\"a\": [1.0]}"}`,
+		`{"body":{"base64":"YQ==","a":1}}`:                                    `{"body":"{\"base64\":\"YQ==\",\"a\":1}"}`,
+		`{"body":{}}`:                                                         `{"body":"{}"}`,
+		`{"body":[1]}`:                                                        `{"body":"[1]"}`,
+		`{"key":"\ud83d\ude00\\ud800"}`:                                       `{"key":"😀\\ud800"}`,
+		`{"time":null,"ttl":null,"priority":null,"body":null,"headers":null}`: `{}`,
+		`{"partition":1,"offset":7,"key":"k","attempts":2,"deaths":[{"queue":"q"}]}`: `{"key":"k"}`,
+	} {
+		kit.WantEqual(t, string(jsonl.Append(nil, kit.Must(jsonl.Parse([]byte(line))))), want+"\n")
+	}
 }
 
 func TestBadLinesAreNamedAndPassed(t *testing.T) {
 	for line, cause := range map[string]string{
-		`{"bdy":"a"}`:               `unknown field "bdy"`,
-		`{"body":{"a":1}}`:          "neither a string nor",
-		`{"body":{}}`:               "neither a string nor",
-		`{"body":{"base64":"!"}}`:   "valid base64",
-		`{"body":"a"`:               "does not end",
-		`{}{}`:                      "more follows",
-		`null`:                      "not a JSON object",
-		"{\"body\":\"\xe9\"}":       "not UTF-8",
-		"{\x00}\x00":                "not UTF-8",
-		`{"time":"1/2/2026"}`:       "RFC 3339",
-		`{"ttl":"soon"}`:            "invalid duration",
-		`{"priority":256}`:          "priority",
-		`{"headers":[["a"]]}`:       "[name, value]",
-		strings.Repeat("x", 101):    "the limit is 100 bytes",
-		strings.Repeat("x", 200000): "the limit is 100 bytes",
+		`{"bdy":"a"}`:                          `unknown field "bdy"`,
+		`{"key":{"a":1}}`:                      `field "key": {"a":1} is neither a string nor`,
+		`{"id":[]}`:                            `field "id": [] is neither a string nor`,
+		`{"key":"a\ud800"}`:                    `field "key": \ud800 is half`,
+		`{"key":"\udc00\ud800"}`:               `field "key": \udc00 is half`,
+		`{"headers":{"\ud800x":""}}`:           `field "headers": \ud800 is half`,
+		`{"headers":"a"}`:                      `field "headers": "a" is neither`,
+		`{"priority":3.5}`:                     `field "priority": 3.5 is not a whole number`,
+		`{"ttl":90}`:                           `field "ttl": 90 is an invalid duration`,
+		`{"tombstone":"yes"}`:                  `field "tombstone": "yes" is not of the type bool`,
+		`{"deliver_at":"2026-03-01T08:00:00"}`: `field "deliver_at"`,
+		`{"body":{"base64":"!"}}`:              "valid base64",
+		`{"body":"a"`:                          "does not end",
+		`{}{}`:                                 "more follows",
+		`null`:                                 "not a JSON object",
+		"{\"body\":\"\xe9\"}":                  "not UTF-8",
+		"{\x00}\x00":                           "not UTF-8",
+		`{"time":"1/2/2026"}`:                  "RFC 3339",
+		`{"ttl":"soon"}`:                       "invalid duration",
+		`{"priority":256}`:                     "priority",
+		`{"headers":[["a"]]}`:                  "[name, value]",
+		strings.Repeat("x", 101):               "the limit is 100 bytes",
+		strings.Repeat("x", 200000):            "the limit is 100 bytes",
 	} {
 		got := readAll("\n"+line+"\n{\"body\":\"next\"}\n", 100)
 		if len(got) != 2 || !strings.HasPrefix(got[0], "line 2: ") || !strings.Contains(got[0], cause) || got[1] != "next" {
@@ -135,11 +171,11 @@ func FuzzRoundTrip(f *testing.F) {
 }
 
 func FuzzReader(f *testing.F) {
-	f.Add([]byte("\uFEFF{\"key\":{\"base64\":\"/w==\"},\"headers\":[[\"a\",\"b\"]]}\r\n\n{\"time\":{\"unix\":1},\"ttl\":\"1s\"}\n["))
+	f.Add([]byte("{\"id\":1,\"body\":{\"a\":[]},\"key\":\"\\ud83d\\ude00\"}\n\uFEFF{\"key\":{\"base64\":\"/w==\"},\"headers\":[[\"a\",\"b\"]]}\r\n\n{\"time\":{\"unix\":1},\"ttl\":\"1s\"}\n["))
 	f.Fuzz(func(t *testing.T, file []byte) {
 		for r := jsonl.NewReader(bytes.NewReader(file), 200); ; {
 			var m jsonl.Message
-			err := r.Decode(&m)
+			err := decode(r, &m)
 			if bad, ok := errors.AsType[*jsonl.LineError](err); ok {
 				kit.WantEqual(t, bad.Line, int64(bytes.Count(file[:r.Offset-1], []byte("\n"))+1))
 			} else if err == nil {

@@ -4,11 +4,9 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"unicode/utf8"
 )
 
 // DefaultMaxLine holds a message of the default MaxMessageBytes, even if JSON needs six
@@ -33,6 +31,9 @@ type Reader struct {
 	// Line and Offset count the lines and bytes consumed. To go on in the middle of a
 	// file, seek it and set them.
 	Line, Offset int64
+
+	// Unterminated is set once the input has ended in the middle of a line.
+	Unterminated bool
 
 	in       *bufio.Reader
 	maxLine  int
@@ -80,7 +81,7 @@ func (r *Reader) physical() ([]byte, error) {
 		r.buf = append(r.buf, part...)
 		switch {
 		case err == nil, errors.Is(err, io.EOF) && len(r.buf) > 0:
-			r.Line++
+			r.Line, r.Unterminated = r.Line+1, err != nil
 			return r.buf, nil
 		case !errors.Is(err, bufio.ErrBufferFull):
 			return nil, err
@@ -99,7 +100,7 @@ func (r *Reader) Skip() error {
 		part, err := r.in.ReadSlice('\n')
 		r.Offset += int64(len(part))
 		if err == nil || errors.Is(err, io.EOF) {
-			r.skipping = false
+			r.skipping, r.Unterminated = false, err != nil
 		} else if !errors.Is(err, bufio.ErrBufferFull) {
 			return err
 		}
@@ -109,48 +110,4 @@ func (r *Reader) Skip() error {
 
 func (r *Reader) tooLong() error {
 	return &LineError{r.Line, fmt.Errorf("%w: the limit is %d bytes", ErrTooLong, r.maxLine)}
-}
-
-// Decode reads the next line into v, a pointer to a zero Message or to a struct that embeds
-// one. It returns io.EOF at the end, and a *LineError for a line that Unmarshal refuses.
-func (r *Reader) Decode(v any) error {
-	line, err := r.Next()
-	if err != nil {
-		return err
-	}
-	if err := Unmarshal(line, v); err != nil {
-		return &LineError{r.Line, err}
-	}
-	return nil
-}
-
-// CheckText says why a line is not UTF-8 text, if so. Package json would silently put
-// U+FFFD in place of such bytes.
-func CheckText(line []byte) error {
-	if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
-		return errors.New("it is not UTF-8 text; save the file as UTF-8")
-	}
-	return nil
-}
-
-// Unmarshal decodes a line that is one JSON object. A field that v lacks is an error, so
-// that neither a misspelling nor some other file is read as empty messages.
-func Unmarshal(line []byte, v any) error {
-	if err := CheckText(line); err != nil {
-		return err
-	}
-	if line = bytes.TrimSpace(line); !bytes.HasPrefix(line, []byte("{")) {
-		return fmt.Errorf("%.20q is not a JSON object; each line must hold one", line)
-	}
-	d := json.NewDecoder(bytes.NewReader(line))
-	d.DisallowUnknownFields()
-	switch err := d.Decode(v); {
-	case errors.Is(err, io.ErrUnexpectedEOF):
-		return errors.New("the JSON object does not end on this line; each line must hold a whole one")
-	case err != nil:
-		return err
-	case d.InputOffset() < int64(len(line)):
-		return errors.New("more follows the JSON object; each line must hold one, and end in LF or CRLF")
-	}
-	return nil
 }
