@@ -77,11 +77,11 @@ func describe(info fs.FileInfo) Info {
 
 func (osFS) MkdirAll(dir string) error    { return markNoSpace(os.MkdirAll(dir, dirPerm)) }
 func (osFS) Remove(name string) error     { return markNoSpace(os.Remove(name)) }
-func (osFS) Rename(from, to string) error { return markNoSpace(os.Rename(from, to)) }
+func (osFS) Rename(from, to string) error { return markNoSpace(rename(from, to)) }
 
 func (osFS) SyncDir(dir string) error {
 	if runtime.GOOS == "windows" {
-		return nil // it has no call to flush a directory
+		return nil // it has no call to flush a directory, so rename writes through
 	}
 	file, err := os.Open(dir)
 	if err != nil {
