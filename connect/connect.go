@@ -83,6 +83,21 @@ type Reader interface {
 	Close() error
 }
 
+// Prefetcher is a Reader whose far side limits how often it delivers a message, so that
+// whatever is left unacked at Close comes a step nearer to being dropped.
+//
+// Ingest leaves nothing unacked with one. It starts to read only when the destination has
+// room. When the destination fills up or the run ends, it calls Drain, stores all that is in
+// hand, in [HeldTable] if need be, and acks it.
+type Prefetcher interface {
+	Reader
+
+	// Drain stops deliveries, and returns those that have arrived and that no Read has
+	// returned. It is never called during a Read. Deliveries begin with the first Read,
+	// and again with the first after a Drain, and no more than its max should be on their way.
+	Drain(ctx context.Context) (Batch, error)
+}
+
 // Batch is what one Read gives. Batches are stored in order. Any field may be empty.
 type Batch struct {
 	Messages []millrace.Message
@@ -92,8 +107,9 @@ type Batch struct {
 	// messages, so each is stored exactly once. Nil leaves the position as it was.
 	Position []byte
 
-	// Ack, if set, is called once the batch is stored, to tell the far side. Acks run
-	// one at a time, in order. A crash can come between the storing and the Ack.
+	// Ack, if set, tells the far side. It is called once the batch would survive power
+	// loss, whatever the destination's durability. Acks run one at a time, in order. A
+	// crash can come between the storing and the Ack.
 	Ack func(ctx context.Context) error
 }
 

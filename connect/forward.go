@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -23,13 +24,12 @@ import (
 // if crashes must never dead-letter.
 //
 // It returns nil once ctx has ended, or else a [Fatal] error or the broker's. By then
-// no Send is running. End ctx before [millrace.Broker.Shutdown], which in an outage would
-// wait for the far side.
+// no Send is running. [millrace.Broker.Shutdown] ends it as ctx does, but with ErrClosed.
 func ForwardQueue(ctx context.Context, q *millrace.Queue, to Sink, opts Options) error {
 	if q == nil {
 		return invalid("the queue is nil")
 	}
-	return forward(ctx, q.Name(), to, opts, q.ConsumeBatch, (*forwarder).deliveries)
+	return forward(ctx, q, to, opts, (*forwarder).deliveries)
 }
 
 // ForwardGroup is ForwardQueue for a consumer group, and keeps the order of each
@@ -39,7 +39,7 @@ func ForwardGroup(ctx context.Context, g *millrace.ConsumerGroup, to Sink, opts 
 	if g == nil {
 		return invalid("the group is nil")
 	}
-	return forward(ctx, g.Name(), to, opts, g.ConsumeBatch, func(f *forwarder, records []millrace.Record) error {
+	return forward(ctx, g, to, opts, func(f *forwarder, records []millrace.Record) error {
 		return f.records(g, records)
 	})
 }
@@ -72,15 +72,22 @@ func (f *forwarder) recycle(msgs []millrace.Message) {
 	}
 }
 
+// origin is a queue or a group, which has a configuration C and hands out batches of T.
+type origin[C, T any] interface {
+	Name() string
+	Config() (C, error)
+	Draining() <-chan struct{}
+	ConsumeBatch(context.Context, func(context.Context, []T) error, millrace.BatchOptions) error
+}
+
+var errShutdown = fmt.Errorf("%w: the broker is shutting down", millrace.ErrClosed)
+
 // forward runs handle on each batch. An error from handle leaves the batch for a later run.
-func forward[T any](ctx context.Context, name string, to Sink, opts Options,
-	consume func(context.Context, func(context.Context, []T) error, millrace.BatchOptions) error,
-	handle func(*forwarder, []T) error,
-) error {
+func forward[C, T any](ctx context.Context, from origin[C, T], to Sink, opts Options, handle func(*forwarder, []T) error) error {
 	if to == nil {
 		return invalid("the sink is nil")
 	}
-	if err := opts.complete(name); err != nil {
+	if err := opts.complete(from.Name()); err != nil {
 		return err
 	}
 	f := &forwarder{Options: opts, sink: to, spare: make(chan []millrace.Message, 1)}
@@ -88,10 +95,18 @@ func forward[T any](ctx context.Context, name string, to Sink, opts Options,
 	var abandon context.CancelFunc
 	f.sending, abandon = opts.lingering(f.running)
 	handlers := semaphore.NewWeighted(math.MaxInt64)
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		select {
+		case <-from.Draining():
+			f.stop(errShutdown)
+		case <-f.running.Done():
+		}
+	})
 
 	// A handler's error costs its messages nothing once its own context has ended. So that
 	// context gets the least grace there is, and Send gets another.
-	err := consume(f.running, func(handling context.Context, batch []T) error {
+	err := from.ConsumeBatch(f.running, func(handling context.Context, batch []T) error {
 		err := handlers.Acquire(f.running, 1)
 		if err == nil {
 			defer handlers.Release(1)
@@ -108,11 +123,16 @@ func forward[T any](ctx context.Context, name string, to Sink, opts Options,
 	})
 
 	f.stop(nil)
+	watcher.Wait()
 	abandon()
-	// When the broker closes, consume does not wait for its handlers.
+	// When the broker closes, ConsumeBatch does not wait for its handlers.
 	_ = handlers.Acquire(context.WithoutCancel(ctx), math.MaxInt64)
-	if cause := context.Cause(f.running); isFatal(cause) {
+	switch cause := context.Cause(f.running); {
+	case isFatal(cause):
 		return cause
+	case err == nil && errors.Is(cause, errShutdown):
+		_, stopped := from.Config() // says whether the broker has failed
+		return cmp.Or(stopped, cause)
 	}
 	return err
 }
@@ -287,5 +307,28 @@ func (f *forwarder) call(msgs []millrace.Message) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	defer f.reportStall(len(msgs))()
 	return guarded(func() error { return f.sink.Send(ctx, msgs) })
+}
+
+// reportStall logs after five seconds, and then each minute, until stop is called. Many
+// clients wait out an outage inside one call, and return no error.
+func (f *forwarder) reportStall(count int) (stop func()) {
+	began, sent, reported := time.Now(), make(chan struct{}), make(chan struct{})
+	timer := time.AfterFunc(5*time.Second, func() {
+		defer close(reported)
+		for {
+			f.Logger.Warn("millrace connector is still waiting for the far side to confirm", "count", count, "waited", time.Since(began).Round(time.Second))
+			select {
+			case <-sent:
+				return
+			case <-time.After(time.Minute):
+			}
+		}
+	})
+	return func() {
+		if close(sent); !timer.Stop() {
+			<-reported
+		}
+	}
 }

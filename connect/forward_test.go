@@ -16,6 +16,7 @@ import (
 
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/connect"
+	"github.com/millrace/millrace/internal/connecttest"
 	"github.com/millrace/millrace/internal/kit"
 )
 
@@ -314,18 +315,41 @@ func TestClosingTheBrokerEndsTheSendFirst(t *testing.T) {
 	})
 }
 
+func hang(ctx context.Context, _ []millrace.Message) error {
+	<-ctx.Done()
+	return ctx.Err()
+}
+
 func TestShutdownInAnOutage(t *testing.T) {
-	onBoth(t, false, func(t *testing.T, b *millrace.Broker, o outlet) {
+	for takes, sink := range map[time.Duration]connect.SinkFunc{
+		0:               func(context.Context, []millrace.Message) error { return errDown },
+		5 * time.Second: hang,
+	} {
+		onBoth(t, false, func(t *testing.T, b *millrace.Broker, o outlet) {
+			kit.Check(o.Publish(t.Context(), kit.Messages("a")...))
+			stop := o.start(t, sink, connect.Options{})
+			time.Sleep(time.Minute)
+			began := time.Now()
+			ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+			defer cancel()
+			kit.Check(b.Shutdown(ctx))
+			kit.WantEqual(t, time.Since(began).Round(time.Millisecond), takes)
+			synctest.Wait()
+			kit.WantErr(t, stop(), millrace.ErrClosed)
+		})
+	}
+}
+
+func TestASendThatStallsIsLogged(t *testing.T) {
+	onBoth(t, false, func(t *testing.T, _ *millrace.Broker, o outlet) {
 		kit.Check(o.Publish(t.Context(), kit.Messages("a")...))
-		stop := o.start(t, func(context.Context, []millrace.Message) error { return errDown }, connect.Options{})
-		time.Sleep(time.Minute)
-		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-		defer cancel()
-		if err := b.Shutdown(ctx); err != nil {
-			kit.WantErr(t, err, context.DeadlineExceeded)
-		}
-		synctest.Wait()
-		kit.WantErr(t, stop(), millrace.ErrClosed)
+		var log connecttest.Log
+		stop := start(t, func(ctx context.Context) error {
+			return o.forward(ctx, connect.SinkFunc(hang), connect.Options{Logger: log.Logger()})
+		})
+		time.Sleep(90 * time.Second)
+		kit.Check(stop())
+		kit.WantEqual(t, log.Count("still waiting"), 2)
 	})
 }
 

@@ -2,6 +2,7 @@ package connect
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,7 +20,7 @@ const PositionsTable = "connect.positions"
 // A batch's position is stored under name in the same transaction as its messages, so a
 // source with positions is stored exactly once, through any crash. A source that only
 // acks is stored at least once, and a DedupWindow on the destination drops the repeats
-// that have an ID. While the destination is full, the source waits.
+// that have an ID. While the destination is full, the source waits; see also [Prefetcher].
 //
 // A message that the destination will never take goes to the queue "<name>.dead", with
 // the cause in [ErrorHeader]. One that is too large even for that ends the run.
@@ -33,7 +34,7 @@ func Ingest(ctx context.Context, b *millrace.Broker, name string, from Source, t
 	if err := opts.complete(name); err != nil {
 		return err
 	}
-	in := &ingester{Options: opts, broker: b, name: name, source: from, to: to, limit: opts.MaxCount}
+	in := &ingester{Options: opts, broker: b, name: name, source: from, to: to, limit: opts.MaxCount, capacity: opts.MaxCount}
 	if err := in.prepare(ctx); err != nil {
 		return ignoreEnd(ctx, err)
 	}
@@ -80,9 +81,12 @@ type ingester struct {
 	to        millrace.Destination
 	positions *millrace.Table
 	dead      *millrace.Queue // nil until it is needed
+	held      holding
 
 	position []byte // as stored
 	failures int    // in a row
+	capacity int    // the most that a Read asks for, however the limit grows
+	probed   bool   // the disk has been found to have room
 
 	mu     sync.Mutex
 	limit  int // of a Read: MaxCount, unless a batch that size did not fit
@@ -92,6 +96,9 @@ type ingester struct {
 // prepare checks the destination, and loads the position.
 func (in *ingester) prepare(ctx context.Context) (err error) {
 	if in.positions, err = in.broker.DeclareTable(PositionsTable); err != nil {
+		return err
+	}
+	if in.held, err = findHolding(in.broker, in.name); err != nil {
 		return err
 	}
 	return in.broker.Update(ctx, func(tx *millrace.Tx) error {
@@ -111,51 +118,62 @@ func (in *ingester) stored(tx *millrace.Tx) ([]byte, error) {
 	return position, err
 }
 
-// session opens the source and stores its batches until something fails. It reads one
-// batch ahead, so that the far side and the disk work at the same time.
-func (in *ingester) session(ctx context.Context) (err error) {
-	if err := ctx.Err(); err != nil {
+// session opens the source and stores its batches until something fails.
+func (in *ingester) session(running context.Context) (err error) {
+	finishing, abandon := in.lingering(running)
+	defer abandon()
+	if err := in.release(running, finishing); err != nil {
 		return err
 	}
-	finishing, abandon := in.lingering(ctx)
-	defer abandon()
-	reading, stopReading := context.WithCancel(ctx)
-	defer stopReading()
+	// Open may act on the position as an Ack would.
+	if err := in.broker.Sync(running); err != nil {
+		return err
+	}
+	open, closing := context.WithCancel(running)
+	defer closing()
 	var r Reader
 	if err := guarded(func() (err error) {
-		r, err = in.source.Open(reading, bytes.Clone(in.position))
+		r, err = in.source.Open(open, bytes.Clone(in.position))
 		return err
 	}); err != nil {
 		return err
 	}
-
-	batches := make(chan Batch)
-	var reader sync.WaitGroup
-	var readErr error
-	reader.Go(func() {
-		defer close(batches)
-		readErr = guarded(func() error { return in.read(reading, r, batches) })
-	})
 	defer func() {
-		stopReading()
-		reader.Wait()
-		if err == nil {
-			err = readErr
-		}
+		closing()
 		err = errors.Join(err, guarded(r.Close))
 	}()
-	for batch := range batches {
-		if err := in.store(ctx, finishing, batch); err != nil {
-			return err
-		}
-		if batch.Ack != nil {
-			if err := guarded(func() error { return batch.Ack(finishing) }); err != nil {
-				return fmt.Errorf("acking a batch: %w", err)
-			}
-		}
-		in.failures = 0
+	if p, ok := r.(Prefetcher); ok {
+		return in.prefetch(running, finishing, p)
 	}
-	return nil
+	_, err = in.pump(running, finishing, r, func(batch Batch) error { return in.store(running, finishing, batch) })
+	return err
+}
+
+// pump stores and acks batches until something fails, and returns those that were read and
+// not stored. It reads one ahead, so that the far side and the disk work at the same time.
+func (in *ingester) pump(running, finishing context.Context, r Reader, store func(Batch) error) (unstored []Batch, err error) {
+	reading, stopReading := context.WithCancel(running)
+	defer stopReading()
+	batches := make(chan Batch)
+	var readErr error
+	go func() {
+		defer close(batches)
+		readErr = guarded(func() error { return in.read(reading, r, batches) })
+	}()
+	for batch := range batches {
+		if err = store(batch); err != nil {
+			unstored = append(unstored, batch)
+			break
+		}
+		if err = in.ack(finishing, batch); err != nil {
+			break
+		}
+	}
+	stopReading()
+	for batch := range batches {
+		unstored = append(unstored, batch)
+	}
+	return unstored, cmp.Or(err, readErr)
 }
 
 func (in *ingester) read(ctx context.Context, r Reader, batches chan<- Batch) error {
@@ -164,12 +182,24 @@ func (in *ingester) read(ctx context.Context, r Reader, batches chan<- Batch) er
 		if err != nil {
 			return err
 		}
-		select {
-		case batches <- batch:
-		case <-ctx.Done():
-		}
+		batches <- batch
 	}
 	return ctx.Err()
+}
+
+// ack tells the far side of a stored batch. The far side may then forget it, so a
+// destination that is only Written is flushed first.
+func (in *ingester) ack(ctx context.Context, batch Batch) error {
+	if batch.Ack != nil {
+		if err := in.broker.Sync(ctx); err != nil {
+			return err
+		}
+		if err := guarded(func() error { return batch.Ack(ctx) }); err != nil {
+			return fmt.Errorf("acking a batch: %w", err)
+		}
+	}
+	in.failures = 0
+	return nil
 }
 
 // readLimit returns the size for the next batch. A limit that was lowered creeps back.
@@ -180,7 +210,7 @@ func (in *ingester) readLimit() int {
 	if in.fitted++; in.fitted > patience {
 		in.limit, in.fitted = in.limit+min(in.limit, in.MaxCount-in.limit), 0
 	}
-	return in.limit
+	return min(in.limit, in.capacity)
 }
 
 // shrink lowers the limit below a batch of n. It is false if the limit can go no lower.

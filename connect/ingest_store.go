@@ -8,6 +8,7 @@ import (
 	"fmt"
 
 	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/connect/internal/pause"
 	"github.com/millrace/millrace/internal/jsonl"
 )
 
@@ -22,14 +23,20 @@ func unfit(err error) bool {
 
 // store commits a batch. It waits for room until running ends.
 func (in *ingester) store(running, finishing context.Context, batch Batch) error {
-	size := len(batch.Messages) + len(batch.Rejected)
-	for waits := 1; ; waits++ {
-		err := in.commit(finishing, batch, size)
+	var move step
+	if batch.Position != nil {
+		move = func(tx *millrace.Tx) error { return in.move(tx, batch.Position) }
+	}
+	for size, waits := batch.size(), 0; ; waits++ {
+		err := in.commit(finishing, batch, move)
 		switch {
 		case err == nil:
+			if move != nil {
+				in.position = batch.Position
+			}
 			return nil
 		case errors.Is(err, millrace.ErrFull):
-			if !in.backOff(running, waits, err) {
+			if !in.waitForRoom(running, waits, err) {
 				return err
 			}
 		case !errors.Is(err, millrace.ErrTooLarge) || size < 2:
@@ -48,22 +55,40 @@ func (in *ingester) store(running, finishing context.Context, batch Batch) error
 	}
 }
 
+// waitForRoom waits after a destination was found full, for the time counted from 0. It is
+// false if ctx ended. Busy consumers make room within moments, so the first waits are below
+// MinBackoff, and are not logged.
+func (in *ingester) waitForRoom(ctx context.Context, waits int, full error) bool {
+	const brief = 6
+	if waits < brief {
+		return pause.For(ctx, in.MinBackoff>>(brief-waits)) == nil
+	}
+	return in.backOff(ctx, waits-brief+1, full)
+}
+
+func (b Batch) size() int { return len(b.Messages) + len(b.Rejected) }
+
 func halve(b Batch) (first, second Batch) {
 	m, r := (len(b.Messages)+1)/2, len(b.Rejected)/2
 	return Batch{Messages: b.Messages[:m], Rejected: b.Rejected[:r]}, Batch{Messages: b.Messages[m:], Rejected: b.Rejected[r:]}
 }
 
-// commit makes one try at storing a batch, all or nothing.
-func (in *ingester) commit(ctx context.Context, batch Batch, size int) error {
-	if size == 0 && batch.Position == nil {
+// step is a part of a transaction.
+type step func(*millrace.Tx) error
+
+// commit makes one try at storing a batch together with a step, all or nothing. Only without
+// a step can it block on a queue that has publishers wait for room.
+func (in *ingester) commit(ctx context.Context, batch Batch, with step) error {
+	size := batch.size()
+	if size == 0 && with == nil {
 		return nil
 	}
 	if len(batch.Rejected) == 0 {
 		var err error
-		if batch.Position == nil {
+		if with == nil {
 			err = in.to.Publish(ctx, batch.Messages...)
 		} else {
-			err = in.update(ctx, batch.Position, func(tx *millrace.Tx) error { return tx.Publish(in.to, batch.Messages...) })
+			err = in.update(ctx, with, func(tx *millrace.Tx) error { return tx.Publish(in.to, batch.Messages...) })
 		}
 		if !errors.Is(err, millrace.ErrDuplicate) && !atFault(err, size) {
 			return err
@@ -71,7 +96,7 @@ func (in *ingester) commit(ctx context.Context, batch Batch, size int) error {
 	}
 	for {
 		var dead []Rejected
-		err := in.update(ctx, batch.Position, func(tx *millrace.Tx) (err error) {
+		err := in.update(ctx, with, func(tx *millrace.Tx) (err error) {
 			dead, err = in.publishEach(tx, batch, size)
 			return err
 		})
@@ -96,28 +121,28 @@ func atFault(err error, size int) bool {
 	return unfit(err) && (size == 1 || !errors.Is(err, millrace.ErrTooLarge))
 }
 
-// update runs publish, and moves the position in the same transaction.
-func (in *ingester) update(ctx context.Context, position []byte, publish func(*millrace.Tx) error) error {
-	if position == nil {
-		return in.broker.Update(ctx, publish)
-	}
-	err := in.broker.Update(ctx, func(tx *millrace.Tx) error {
-		stored, err := in.stored(tx)
-		if err != nil {
-			return err
+// update runs first, unless it is nil, and then publish, in one transaction.
+func (in *ingester) update(ctx context.Context, first, publish step) error {
+	return in.broker.Update(ctx, func(tx *millrace.Tx) error {
+		if first != nil {
+			if err := first(tx); err != nil {
+				return err
+			}
 		}
-		if !bytes.Equal(stored, in.position) {
-			return fmt.Errorf("%w: something else moved the position of %q; give each Ingest a name of its own", millrace.ErrConflict, in.name)
-		}
-		if err := publish(tx); err != nil {
-			return err
-		}
-		return tx.Put(in.positions, in.name, position)
+		return publish(tx)
 	})
-	if err == nil {
-		in.position = position
+}
+
+// move stores a position, unless the last one has been changed from outside.
+func (in *ingester) move(tx *millrace.Tx, position []byte) error {
+	stored, err := in.stored(tx)
+	if err != nil {
+		return err
 	}
-	return err
+	if !bytes.Equal(stored, in.position) {
+		return fmt.Errorf("%w: something else moved the position of %q; give each Ingest a name of its own", millrace.ErrConflict, in.name)
+	}
+	return tx.Put(in.positions, in.name, position)
 }
 
 var errNoDeadQueue = errors.New("the dead-letter queue has yet to be declared")

@@ -31,7 +31,7 @@ type Options struct {
 	MinBackoff, MaxBackoff time.Duration // between tries; default 100 ms and 10 s
 	Grace                  time.Duration // for the batch in hand to finish once ctx ends; default 5 s
 
-	Logger *slog.Logger // told of each failure and dead letter; default slog.Default()
+	Logger *slog.Logger // told of each failure, stalled Send and dead letter; default slog.Default()
 }
 
 func (o *Options) complete(name string) error {
