@@ -37,6 +37,25 @@ func (f Format) append(dst []byte, m millrace.Message) ([]byte, error) {
 	return append(line.Bytes(), '\n'), nil
 }
 
+// line is a line of a file: a message, or else a flaw.
+type line struct {
+	text    []byte // valid until the next is read
+	message millrace.Message
+	flaw    error
+}
+
+// read returns the next line that is not blank, or io.EOF.
+func (f Format) read(lines *jsonl.Reader) (l line, err error) {
+	l.text, err = lines.Next()
+	if long, ok := errors.AsType[*jsonl.LineError](err); ok {
+		return line{flaw: long.Err}, lines.Skip()
+	}
+	if err == nil {
+		l.message, l.flaw = f.parse(l.text)
+	}
+	return l, err
+}
+
 // parse returns a message that shares no memory with line.
 func (f Format) parse(line []byte) (millrace.Message, error) {
 	if f == Messages {

@@ -22,10 +22,12 @@ import (
 // A file is claimed before it is read, by a durable rename to
 // ".taking-<number>-<random>-<name>". A position names the claim, so it can never be
 // applied to a later file of the same name. A claim is retired durably before anything of
-// the next is stored, so nothing has been stored of any claim but the position's.
+// the next is stored, so of any claim but the position's, no more has been stored than the
+// history says.
 type inbox struct {
 	Source
-	disk vfs.FS
+	disk    vfs.FS
+	history *history
 
 	claims   []string         // left by an earlier reader, in order
 	claimed  uint64           // the number of the newest claim
@@ -41,6 +43,11 @@ const maxNameBytes = 215
 
 func originalName(claim string) string { return claimName.FindStringSubmatch(claim)[3] }
 
+func claimNumber(claim string) uint64 {
+	n, _ := strconv.ParseUint(claimName.FindStringSubmatch(claim)[1], 10, 64) // 12 digits always fit
+	return n
+}
+
 func (in *inbox) path(name string) string { return filepath.Join(in.Dir, name) }
 
 // resume finds the claims that are left, and puts the one that was begun first.
@@ -51,8 +58,8 @@ func (in *inbox) resume(begun string) error {
 	}
 	entries, err := in.disk.List(in.Dir)
 	for _, entry := range entries {
-		if parts := claimName.FindStringSubmatch(entry.Name); parts != nil {
-			in.claimed, _ = strconv.ParseUint(parts[1], 10, 64) // 12 digits always fit
+		if claimName.MatchString(entry.Name) {
+			in.claimed = max(in.claimed, claimNumber(entry.Name))
 			if entry.Name == begun {
 				in.claims = slices.Insert(in.claims, 0, begun)
 			} else {
@@ -65,16 +72,15 @@ func (in *inbox) resume(begun string) error {
 
 // next waits for a file, and returns its claim.
 func (in *inbox) next(ctx context.Context) (claim string, err error) {
-	if len(in.claims) > 0 {
-		claim, in.claims = in.claims[0], in.claims[1:]
-		return claim, nil
-	}
 	for claim == "" && err == nil {
-		if len(in.finished) == 0 {
-			err = in.look(ctx)
-		} else {
+		switch {
+		case len(in.claims) > 0:
+			claim, in.claims = in.claims[0], in.claims[1:]
+		case len(in.finished) > 0:
 			claim, err = in.claim(in.finished[0])
 			in.finished = in.finished[1:]
+		default:
+			err = in.look(ctx)
 		}
 	}
 	return claim, err
@@ -94,8 +100,7 @@ func (in *inbox) look(ctx context.Context) error {
 	}
 	sizes, steady := map[string]int64{}, true
 	for _, entry := range entries {
-		matches, _ := filepath.Match(in.Pattern, entry.Name) // Open has checked the pattern
-		if !matches || entry.IsDir || entry.Size == 0 || strings.HasPrefix(entry.Name, ".") {
+		if !in.matches(entry.Name) || entry.IsDir || entry.Size == 0 || strings.HasPrefix(entry.Name, ".") {
 			continue
 		}
 		if steady = steady && in.sizes[entry.Name] == entry.Size; steady {
@@ -105,7 +110,16 @@ func (in *inbox) look(ctx context.Context) error {
 		}
 	}
 	in.sizes, in.looked = sizes, time.Now()
-	return nil
+	in.claims, err = in.history.review(entries)
+	return err
+}
+
+func (in *inbox) matches(name string) bool {
+	if in.Pattern == "" {
+		return strings.HasSuffix(strings.TrimSuffix(strings.ToLower(name), ".gz"), ".jsonl")
+	}
+	matches, _ := filepath.Match(in.Pattern, name) // Open has checked the pattern
+	return matches
 }
 
 // claim returns "" if there turns out to be no such file.
@@ -127,33 +141,4 @@ func (in *inbox) claim(name string) (string, error) {
 		return "", err
 	}
 	return claim, in.disk.SyncDir(in.Dir)
-}
-
-// retire removes a claim, or moves it to "done" without replacing anything there. It reads
-// nothing that next changes.
-func (in *inbox) retire(claim string, remove bool) (err error) {
-	if remove {
-		err = in.disk.Remove(in.path(claim))
-	} else {
-		err = in.keep(claim)
-	}
-	if err != nil {
-		return err
-	}
-	return in.disk.SyncDir(in.Dir)
-}
-
-func (in *inbox) keep(claim string) error {
-	done, parts := in.path("done"), claimName.FindStringSubmatch(claim)
-	if err := makeDir(in.disk, done); err != nil {
-		return err
-	}
-	to := filepath.Join(done, parts[3])
-	if _, err := in.disk.Stat(to); !errors.Is(err, fs.ErrNotExist) {
-		to = filepath.Join(done, parts[2]+"-"+parts[3])
-	}
-	if err := in.disk.Rename(in.path(claim), to); err != nil {
-		return err
-	}
-	return in.disk.SyncDir(done)
 }

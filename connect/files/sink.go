@@ -23,10 +23,11 @@ import (
 type SinkConfig struct {
 	Prefix string // of each file's name: up to 100 letters, digits, "_", "-" and "."; default "messages"
 	Format Format
+	Gzip   bool        // compress each batch, and end the names in ".jsonl.gz"
 	Perm   fs.FileMode // added to 0o600 on published files
 
 	MaxCount int           // lines; default no limit
-	MaxBytes int64         // passed only by a file of one line; default 64 MiB
+	MaxBytes int64         // before compression, and passed only by a file of one line; default 64 MiB
 	MaxAge   time.Duration // since its first line; default 1 minute
 	MaxIdle  time.Duration // since its last line; default no limit
 
@@ -75,7 +76,7 @@ func OpenSink(dir string, cfg SinkConfig) (*Sink, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Sink{cfg: cfg, lock: lock, folder: spool{disk: disk, dir: dir, prefix: cfg.Prefix, perm: cfg.Perm}}
+	s := &Sink{cfg: cfg, lock: lock, folder: spool{disk: disk, dir: dir, prefix: cfg.Prefix, perm: cfg.Perm, gzip: cfg.Gzip}}
 	if err := s.folder.recover(); err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
@@ -167,7 +168,7 @@ func (s *Sink) write(msgs []millrace.Message, outcomes connect.Errors) (confirme
 
 // exceeds reports whether that much more would take the unfinished file past a limit.
 func (s *Sink) exceeds(count, bytes int) bool {
-	return s.cfg.MaxCount > 0 && s.folder.count+count > s.cfg.MaxCount || s.folder.size+int64(bytes) > s.cfg.MaxBytes
+	return s.cfg.MaxCount > 0 && s.folder.count+count > s.cfg.MaxCount || s.folder.text+int64(bytes) > s.cfg.MaxBytes
 }
 
 // wait returns how long it is until the unfinished file is due.

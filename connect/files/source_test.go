@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -48,6 +49,7 @@ func TestSourceTakesFinishedFilesInOrder(t *testing.T) {
 		write(dir, "b.jsonl", "\uFEFF4\r\n\r\n 5 \r\n6")
 		write(dir, "a.jsonl", "1\n2\n3\n")
 		write(dir, strings.Repeat("é", 120)+".jsonl", "7\n")
+		write(dir, "c.JSONL", " \n")
 		for _, ignored := range []string{".c.jsonl", "c.jsonl.part"} {
 			write(dir, ignored, "0\n")
 		}
@@ -58,7 +60,7 @@ func TestSourceTakesFinishedFilesInOrder(t *testing.T) {
 		write(dir, "a.jsonl", "8\n9\n0\n") // the same name and size
 		kit.WantBodies(t, settled(q), "8", "9", "0")
 		kit.WantBodies(t, published(vfs.OS(), dir), "", "0\n")
-		kit.WantEqual(t, len(published(vfs.OS(), filepath.Join(dir, "done"))), 4)
+		kit.WantEqual(t, len(published(vfs.OS(), filepath.Join(dir, "done"))), 5)
 	})
 }
 
@@ -157,6 +159,11 @@ func TestSourceThroughAFailingDisk(t *testing.T) {
 	}
 }
 
+// unretired returns the files of a folder that are waiting, or are being read.
+func unretired(disk vfs.FS, dir string) []vfs.Info {
+	return slices.DeleteFunc(kit.Must(disk.List(dir)), func(e vfs.Info) bool { return !strings.HasSuffix(e.Name, ".jsonl") })
+}
+
 // The broker and the folder share a machine, which is killed or loses power again and again.
 func TestSourceIsExactlyOnceThroughCrashes(t *testing.T) {
 	root := t.TempDir()
@@ -173,7 +180,7 @@ func TestSourceIsExactlyOnceThroughCrashes(t *testing.T) {
 			if len(got) > len(want) || !reflect.DeepEqual(append(got, want[len(got):]...), want) {
 				t.Fatalf("seed %d: the topic holds %q", seed, got)
 			}
-			if done = len(disk.Files(dir))-len(disk.Files(filepath.Join(dir, "done"))) <= 1; done && len(got) < len(want) {
+			if done = len(unretired(disk, dir)) == 0; done && len(got) < len(want) {
 				t.Fatalf("seed %d: the folder is empty, and the topic holds %q", seed, got)
 			}
 			freezeAt(disk, 1+random.IntN(50))
