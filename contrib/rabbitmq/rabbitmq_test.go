@@ -18,6 +18,7 @@ import (
 	"github.com/millrace/millrace/connect"
 	"github.com/millrace/millrace/contrib/internal/bridgetest"
 	"github.com/millrace/millrace/contrib/rabbitmq"
+	"github.com/millrace/millrace/internal/connecttest"
 	"github.com/millrace/millrace/internal/kit"
 )
 
@@ -41,10 +42,12 @@ type far struct {
 	conn    *amqp.Connection
 	channel *amqp.Channel // the bare client
 	queue   string
+	args    amqp.Table
+	log     connecttest.Log // of its sinks and sources
 }
 
 func start(t testing.TB, args amqp.Table) *far {
-	f := &far{t: t, server: rabbitmq.Server{URL: need(t, "MILLRACE_RABBITMQ")}, queue: "millrace-" + rand.Text()}
+	f := &far{t: t, server: rabbitmq.Server{URL: need(t, "MILLRACE_RABBITMQ")}, queue: "millrace-" + rand.Text(), args: args}
 	f.dial()
 	f.declare(args)
 	t.Cleanup(func() {
@@ -67,7 +70,7 @@ func (f *far) declare(args amqp.Table) {
 func (f *far) remove() { _, _ = f.channel.QueueDelete(f.queue, false, false, false) }
 
 func (f *far) sinkTo(exchange, key string) connect.Sink {
-	s := kit.Must(rabbitmq.NewSink(rabbitmq.SinkConfig{Server: f.server, Exchange: exchange, RoutingKey: key}))
+	s := kit.Must(rabbitmq.NewSink(rabbitmq.SinkConfig{Server: f.server, Exchange: exchange, RoutingKey: key, Logger: f.log.Logger()}))
 	f.t.Cleanup(func() { _ = s.Close() })
 	return s
 }
@@ -75,7 +78,7 @@ func (f *far) sinkTo(exchange, key string) connect.Sink {
 func (f *far) sink() connect.Sink { return f.sinkTo("", f.queue) }
 
 func (f *far) source() connect.Source {
-	return kit.Must(rabbitmq.NewSource(rabbitmq.SourceConfig{Server: f.server, Queue: f.queue}))
+	return kit.Must(rabbitmq.NewSource(rabbitmq.SourceConfig{Server: f.server, Queue: f.queue, Logger: f.log.Logger()}))
 }
 
 // drain takes all that the queue holds, and returns the IDs without repeats.
@@ -99,7 +102,7 @@ func afterEach(sink connect.Sink, fn func()) connect.Sink {
 	})
 }
 
-func TestRoundTrip(t *testing.T) {
+func TestOnePasswordForTwoConnections(t *testing.T) {
 	f := start(t, nil)
 	// The sink and the source share one password, which the client would wipe.
 	uri := kit.Must(amqp.ParseURI(f.server.URL))
@@ -110,13 +113,18 @@ func TestRoundTrip(t *testing.T) {
 	kit.WantBodies(t, f.drain())
 }
 
-func TestOutage(t *testing.T) {
-	f, control := start(t, nil), need(t, "MILLRACE_RABBITMQ_CONTROL")
-	tell := func(verb string) {
-		if out, err := exec.Command(control, verb).CombinedOutput(); err != nil {
+// control returns the way to give .ci/rabbitmq a command.
+func control(t *testing.T) (tell func(verb string)) {
+	script := need(t, "MILLRACE_RABBITMQ_CONTROL")
+	return func(verb string) {
+		if out, err := exec.Command(script, verb).CombinedOutput(); err != nil {
 			t.Errorf("%s: %v\n%s", verb, err, out)
 		}
 	}
+}
+
+func TestOutage(t *testing.T) {
+	f, tell := start(t, nil), control(t)
 	t.Cleanup(func() {
 		tell("resume")
 		f.dial()
@@ -211,11 +219,10 @@ func TestSourceAcksOnlyWhatWasStored(t *testing.T) {
 	f := start(t, nil)
 	bridgetest.Forward(t, f.sink(), millrace.Message{ID: "stored"}, millrace.Message{ID: "only read"}, millrace.Message{ID: "unread"})
 	r := kit.Must(f.source().Open(t.Context(), nil))
-	first := kit.Must(r.Read(t.Context(), 1))
+	kit.Check(kit.Must(r.Read(t.Context(), 1)).Ack(t.Context()))
 	kit.Must(r.Read(t.Context(), 1))
-	kit.Check(first.Ack(t.Context()))
 
-	_, err := f.source().Open(t.Context(), nil)
+	_, err := kit.Must(f.conn.Channel()).Consume(f.queue, "", false, false, false, false, nil)
 	refusal, _ := errors.AsType[*amqp.Error](err)
 	kit.WantEqual(t, refusal != nil && refusal.Code == amqp.AccessRefused, true)
 	kit.Check(r.Close())

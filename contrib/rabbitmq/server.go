@@ -65,14 +65,25 @@ func (s Server) open(prepare func(*link) error) (*link, error) {
 		return nil, fmt.Errorf("connecting to RabbitMQ: %w", err)
 	}
 	l := &link{conn: conn}
-	if l.channel, err = conn.Channel(); err == nil {
-		l.closing = l.channel.NotifyClose(make(chan *amqp.Error, 1))
+	if err = l.openChannel(); err == nil {
 		err = prepare(l)
 	}
 	if err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
 	return l, nil
+}
+
+// openChannel replaces the channel, which the server closes whenever it refuses something.
+func (l *link) openChannel() error {
+	if l.channel != nil {
+		_ = l.channel.Close() // the server may have closed it
+	}
+	channel, err := l.conn.Channel()
+	if err == nil {
+		l.channel, l.closing = channel, channel.NotifyClose(make(chan *amqp.Error, 1))
+	}
+	return err
 }
 
 // cause returns why the channel was closed, or otherwise if it was not. It is called once.

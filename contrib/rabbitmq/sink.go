@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math"
 	"regexp"
 	"slices"
@@ -24,6 +25,8 @@ type SinkConfig struct {
 	Server     Server
 	Exchange   string // default: the one that routes to the queue named by the routing key
 	RoutingKey string // default: each message's own
+
+	Logger *slog.Logger // told when RabbitMQ blocks publishers, and why; default slog.Default()
 }
 
 // Sink publishes to an exchange, at least once and in order. Messages are persistent,
@@ -49,11 +52,25 @@ func NewSink(cfg SinkConfig) (*Sink, error) {
 	return &Sink{bridge.Pool{Connect: func() (_ bridge.Session, err error) {
 		p := &publisher{SinkConfig: cfg, returns: make(chan amqp.Return, window)}
 		p.link, err = cfg.Server.open(func(l *link) error {
+			go logAlarms(cmp.Or(cfg.Logger, slog.Default()), l.conn.NotifyBlocked(make(chan amqp.Blocking, 1)))
 			l.channel.NotifyReturn(p.returns)
 			return l.channel.Confirm(false)
 		})
 		return p, err
 	}}}, nil
+}
+
+// logAlarms returns when the connection closes. An alarm does not fail the Send: RabbitMQ stops
+// reading a blocked connection, and would keep each abandoned one, with its messages, until
+// the alarm cleared.
+func logAlarms(logger *slog.Logger, alarms <-chan amqp.Blocking) {
+	for alarm := range alarms {
+		if alarm.Active {
+			logger.Warn("RabbitMQ has blocked publishers, and millrace waits", "reason", alarm.Reason)
+		} else {
+			logger.Info("RabbitMQ has unblocked publishers")
+		}
+	}
 }
 
 // Send is [connect.Sink.Send].

@@ -12,6 +12,7 @@ import (
 
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/connect"
+	"github.com/millrace/millrace/internal/connecttest"
 	"github.com/millrace/millrace/internal/kit"
 )
 
@@ -124,7 +125,7 @@ func until(b *testing.B, done func() bool, connector func(context.Context) error
 	var stop func()
 	defer func() { stop() }()
 	return timed(func() {
-		stop = Run(b, connector)
-		Eventually(b, "the bridge to finish", done)
+		stop = connecttest.Run(b, connector)
+		connecttest.Eventually(b, "the bridge to finish", done)
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"maps"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -14,8 +15,8 @@ import (
 )
 
 // RoundTrip checks that messages come back from the far side as they went, however
-// awkward their fields are for it.
-func RoundTrip(t *testing.T, to connect.Sink, from connect.Source) {
+// awkward their fields are for it. Added names the headers that the far side may add.
+func RoundTrip(t *testing.T, to connect.Sink, from connect.Source, added ...string) {
 	long := strings.Repeat("long ", 100)
 	sent := []millrace.Message{
 		{ID: "plain", Key: "k", Body: []byte("tea"), Headers: map[string]string{"a": "1", "Mixed-Case": "é"}},
@@ -37,6 +38,7 @@ func RoundTrip(t *testing.T, to connect.Sink, from connect.Source) {
 	kit.WantBodies(t, Forward(t, to, sent...))
 	got := map[string]millrace.Message{}
 	for _, m := range Ingest(t, Memory(t), from, len(sent)) {
+		maps.DeleteFunc(m.Headers, func(name, _ string) bool { return slices.Contains(added, name) })
 		got[m.ID] = m
 	}
 	for _, want := range sent {

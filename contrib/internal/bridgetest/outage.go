@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/connect"
+	"github.com/millrace/millrace/internal/connecttest"
 	"github.com/millrace/millrace/internal/kit"
 )
 
@@ -53,9 +54,9 @@ func Outage(t *testing.T, far FarSide) {
 
 	l.sent.limit.Store(10 * total)
 	l.read.limit.Store(10 * total)
-	Eventually(t, "the queue to empty", func() bool { return empty(l.out) })
+	connecttest.Eventually(t, "the queue to empty", func() bool { return empty(l.out) })
 	var got []millrace.Message
-	Eventually(t, "every message to come back", func() bool {
+	connecttest.Eventually(t, "every message to come back", func() bool {
 		if n := Count(l.in); n > len(got) && n >= total {
 			got = read(t, l.in)
 		}
@@ -105,7 +106,7 @@ func (l *loop) start() {
 	opts := Options(l.t)
 	opts.MaxCount = 50
 	sink, source := l.far.Sink(), l.far.Source()
-	stopSink := Run(l.t, func(ctx context.Context) error {
+	stopSink := connecttest.Run(l.t, func(ctx context.Context) error {
 		return connect.ForwardQueue(ctx, l.out, connect.SinkFunc(func(ctx context.Context, msgs []millrace.Message) error {
 			l.sent.wait(ctx)
 			err := sink.Send(ctx, msgs)
@@ -115,7 +116,7 @@ func (l *loop) start() {
 			return err
 		}), opts)
 	})
-	stopSource := Run(l.t, func(ctx context.Context) error {
+	stopSource := connecttest.Run(l.t, func(ctx context.Context) error {
 		return connect.Ingest(ctx, b, "far", slowSource{source, &l.read}, l.in, opts)
 	})
 	l.stop = func() {
@@ -130,10 +131,10 @@ func (l *loop) start() {
 func (l *loop) interrupt(n int64) {
 	l.sent.limit.Store(n)
 	l.read.limit.Store(n / 2)
-	Eventually(l.t, "both streams to get under way", func() bool { return l.sent.passed.Load() >= n && l.read.passed.Load() >= n/2 })
+	connecttest.Eventually(l.t, "both streams to get under way", func() bool { return l.sent.passed.Load() >= n && l.read.passed.Load() >= n/2 })
 	l.sent.limit.Add(total / 4)
 	l.read.limit.Add(n / 4)
-	Eventually(l.t, "the sink to go on", func() bool { return l.sent.passed.Load() > n+100 })
+	connecttest.Eventually(l.t, "the sink to go on", func() bool { return l.sent.passed.Load() > n+100 })
 	l.far.Stop()
 	l.sent.limit.Add(100)
 	time.Sleep(200 * time.Millisecond)

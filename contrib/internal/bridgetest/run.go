@@ -4,48 +4,20 @@ package bridgetest
 import (
 	"context"
 	"log/slog"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/connect"
+	"github.com/millrace/millrace/internal/connecttest"
 	"github.com/millrace/millrace/internal/kit"
 )
 
 // Options are for a connector under test: it retries soon, and logs to the test.
 func Options(t testing.TB) connect.Options {
 	return connect.Options{
-		MinBackoff: 10 * time.Millisecond, MaxBackoff: 250 * time.Millisecond, Grace: time.Second,
+		MinBackoff: 10 * time.Millisecond, MaxBackoff: 250 * time.Millisecond, Grace: 5 * time.Second,
 		Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
-	}
-}
-
-// Run starts a connector, which must return nil. Stop, or the end of the test, ends it
-// and waits for it.
-func Run(t testing.TB, connector func(context.Context) error) (stop func()) {
-	ctx, cancel := context.WithCancel(t.Context())
-	var running sync.WaitGroup
-	running.Go(func() {
-		if err := connector(ctx); err != nil {
-			t.Errorf("the connector ended with: %v", err)
-		}
-	})
-	stop = func() {
-		cancel()
-		running.Wait()
-	}
-	t.Cleanup(stop)
-	return stop
-}
-
-// Eventually waits for something that a real server does in its own time.
-func Eventually(t testing.TB, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(2 * time.Millisecond) {
-		if t.Failed() || time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
 	}
 }
 
@@ -65,8 +37,8 @@ func Forward(t testing.TB, to connect.Sink, msgs ...millrace.Message) (dead []st
 	t.Helper()
 	q := kit.Must(Memory(t).DeclareQueue("out", millrace.QueueConfig{}))
 	kit.Check(q.Publish(t.Context(), msgs...))
-	defer Run(t, func(ctx context.Context) error { return connect.ForwardQueue(ctx, q, to, Options(t)) })()
-	Eventually(t, "the queue to empty", func() bool { return empty(q) })
+	defer connecttest.Run(t, func(ctx context.Context) error { return connect.ForwardQueue(ctx, q, to, Options(t)) })()
+	connecttest.Eventually(t, "the queue to empty", func() bool { return empty(q) })
 	for m, err := range kit.Must(q.Dead()).Browse(t.Context()) {
 		kit.Check(err)
 		dead = append(dead, m.ID)
@@ -79,8 +51,8 @@ func Forward(t testing.TB, to connect.Sink, msgs ...millrace.Message) (dead []st
 func Ingest(t testing.TB, b *millrace.Broker, from connect.Source, n int) []millrace.Message {
 	t.Helper()
 	in := kit.Must(b.DeclareTopic("in", millrace.TopicConfig{}))
-	stop := Run(t, func(ctx context.Context) error { return connect.Ingest(ctx, b, "far", from, in, Options(t)) })
-	Eventually(t, "the messages to come in", func() bool { return Count(in) >= n })
+	stop := connecttest.Run(t, func(ctx context.Context) error { return connect.Ingest(ctx, b, "far", from, in, Options(t)) })
+	connecttest.Eventually(t, "the messages to come in", func() bool { return Count(in) >= n })
 	stop()
 	return read(t, in)
 }
