@@ -36,30 +36,25 @@ func plain(value string) bool {
 	return utf8.ValidString(value) && strings.Trim(value, " ") == value
 }
 
-// encode lets JetStream drop the message as a repeat only if dedup is set.
+// encode lets JetStream drop the message as a repeat only if dedup is set. A stream has one
+// duplicate window for all its subjects, so the subject is a part of Nats-Msg-Id.
 func encode(m millrace.Message, subject string, dedup bool) *nats.Msg {
 	msg := &nats.Msg{Subject: subject, Data: m.Body, Header: nats.Header{}}
-	values := make([]string, 0, len(m.Headers)+3)
+	values := make([]string, 0, len(m.Headers)+4)
 	put := func(name, value string) {
 		values = append(values, value)
 		msg.Header[name] = values[len(values)-1 : len(values) : len(values)]
 	}
 	if m.ID != "" && dedup {
-		if plain(m.ID) {
-			put(jetstream.MsgIDHeader, m.ID)
-			m.ID = ""
-		} else {
-			put(jetstream.MsgIDHeader, "millrace:"+url.QueryEscape(m.ID))
-		}
+		put(jetstream.MsgIDHeader, subject+" "+url.QueryEscape(m.ID))
 	}
 	bridge.Pack(&m, fits, put)
 	return msg
 }
 
-func decode(msg jetstream.Msg, stored time.Time) millrace.Message {
-	headers := msg.Headers()
-	m := millrace.Message{Body: msg.Data(), RoutingKey: msg.Subject(), Time: stored, ID: headers.Get(jetstream.MsgIDHeader)}
-	for name, values := range headers {
+func decode(msg *nats.Msg, stored time.Time) millrace.Message {
+	m := millrace.Message{Body: msg.Data, RoutingKey: msg.Subject, Time: stored, ID: msg.Header.Get(jetstream.MsgIDHeader)}
+	for name, values := range msg.Header {
 		if name == jetstream.MsgIDHeader {
 			continue
 		}

@@ -17,6 +17,7 @@ import (
 	"github.com/millrace/millrace/connect"
 	"github.com/millrace/millrace/contrib/internal/bridgetest"
 	"github.com/millrace/millrace/contrib/natsjs"
+	"github.com/millrace/millrace/internal/connecttest"
 	"github.com/millrace/millrace/internal/kit"
 )
 
@@ -28,6 +29,7 @@ type far struct {
 	address natsjs.Server
 	js      jetstream.JetStream // the bare client
 	config  jetstream.StreamConfig
+	log     connecttest.Log // of its sources
 }
 
 func start(t testing.TB, cfg jetstream.StreamConfig) *far {
@@ -66,7 +68,7 @@ func (f *far) sink(subject string) connect.Sink {
 }
 
 func (f *far) source() connect.Source {
-	return kit.Must(natsjs.NewSource(natsjs.SourceConfig{Server: f.address, Stream: "EVENTS"}))
+	return kit.Must(natsjs.NewSource(natsjs.SourceConfig{Server: f.address, Stream: "EVENTS", Logger: f.log.Logger()}))
 }
 
 func (f *far) stream() jetstream.Stream { return kit.Must(f.js.Stream(f.t.Context(), "EVENTS")) }
@@ -111,8 +113,8 @@ func TestWhatOtherClientsSee(t *testing.T) {
 	bridgetest.Forward(t, f.sink("events.>"), m, m)
 	kit.WantEqual(t, f.stored(), 1)
 	got := kit.Must(f.stream().GetMsg(t.Context(), 1))
-	kit.WantBodies(t, []string{got.Subject, string(got.Data), got.Header.Get("Nats-Msg-Id"), got.Header.Get("millrace-key"), got.Header.Get("a")},
-		"events.eu.tea", "tea", "1", "k", "b")
+	kit.WantBodies(t, []string{got.Subject, string(got.Data), got.Header.Get("Nats-Msg-Id"), got.Header.Get("millrace-id"), got.Header.Get("millrace-key"), got.Header.Get("a")},
+		"events.eu.tea", "tea", "events.eu.tea 1", "1", "k", "b")
 
 	kit.Must(f.js.PublishMsg(t.Context(), &nats.Msg{Subject: "events.us", Data: []byte("theirs"), Header: nats.Header{"via": {"a", "b"}}}, jetstream.WithMsgID("2")))
 	source := kit.Must(natsjs.NewSource(natsjs.SourceConfig{Server: f.address, Stream: "EVENTS", Subjects: []string{"events.us"}}))
@@ -151,14 +153,15 @@ func TestMissingStreamIsAnOutage(t *testing.T) {
 }
 
 func TestMessageThatOvertookIsStoredAgain(t *testing.T) {
-	f := start(t, jetstream.StreamConfig{MaxBytes: 1000, Discard: jetstream.DiscardNew})
+	f := start(t, jetstream.StreamConfig{MaxBytes: 3000, Discard: jetstream.DiscardNew})
+	kit.Must(f.js.Publish(t.Context(), "events.all", make([]byte, 2000), jetstream.WithMsgID("filler")))
 	sink := f.sink("events.all")
 	kit.WantBodies(t, bridgetest.Forward(t, connect.SinkFunc(func(ctx context.Context, msgs []millrace.Message) error {
 		f.config.MaxBytes = -1
 		defer func() { kit.Must(f.js.UpdateStream(ctx, f.config)) }()
 		return sink.Send(ctx, msgs)
 	}), millrace.Message{ID: "old", Key: "k", Body: make([]byte, 2000)}, millrace.Message{ID: "new", Key: "k"}))
-	kit.WantBodies(t, f.ids(), "new", "old", "new")
+	kit.WantBodies(t, f.ids(), "filler", "new", "old", "new")
 }
 
 func TestSilenceIsAnOutage(t *testing.T) {
@@ -194,10 +197,10 @@ func TestWorkQueueThroughAConsumer(t *testing.T) {
 	b := bridgetest.Memory(t)
 	in := kit.Must(b.DeclareTopic("in", millrace.TopicConfig{DedupWindow: time.Hour}))
 	kit.Check(in.Publish(t.Context(), unacked))
-	bridgetest.Run(t, func(ctx context.Context) error {
+	connecttest.Run(t, func(ctx context.Context) error {
 		return connect.Ingest(ctx, b, "far", source, in, bridgetest.Options(t))
 	})
-	bridgetest.Eventually(t, "the acks", func() bool { return f.stored() == 0 })
+	connecttest.Eventually(t, "the acks", func() bool { return f.stored() == 0 })
 	kit.WantEqual(t, bridgetest.Count(in), 3)
 }
 

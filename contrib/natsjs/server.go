@@ -2,8 +2,8 @@
 // with connect.ForwardQueue or connect.ForwardGroup, and a [Source] with
 // connect.Ingest. Neither creates a stream.
 //
-// A message's Body and Headers are NATS's own, and its ID is Nats-Msg-Id. Its Key and
-// other fields travel in "millrace-" headers.
+// A message's Body and Headers are NATS's own. Its ID, Key and other fields travel in
+// "millrace-" headers, and its subject and ID together make its Nats-Msg-Id.
 package natsjs
 
 import (

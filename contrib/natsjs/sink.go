@@ -29,7 +29,8 @@ type SinkConfig struct {
 }
 
 // Sink publishes to a stream, at least once and in order. A message is confirmed when
-// the stream has acked it. The stream's duplicate window drops the repeats that have an ID.
+// the stream has acked it. The stream's duplicate window drops the repeats that have an ID
+// and go to the same subject.
 //
 // A message that is too large is dead-lettered, as is one whose RoutingKey makes a
 // subject that is malformed or outside the streams. A full stream is an outage, and so
@@ -75,6 +76,7 @@ type publisher struct {
 	*link
 	sink       *Sink
 	streamless bool // found so once, which is enough for a session that is about to end
+	limits     limits
 }
 
 // window is how many messages await their acks together. The client stalls at 4,000.
@@ -93,6 +95,7 @@ func refuse(err error) error { return millrace.Permanent(refusal{err}) }
 func retryable(err error) bool { return err != nil && !errors.As(err, new(refusal)) }
 
 func (p *publisher) Send(ctx context.Context, msgs []millrace.Message) error {
+	p.limits.refresh(ctx, p.link, p.sink.config.Subject)
 	outcomes := make(connect.Errors, len(msgs))
 	futures := make([]jetstream.PubAckFuture, len(msgs))
 	silence := time.NewTimer(p.sink.config.AckTimeout)
@@ -125,7 +128,11 @@ func (p *publisher) publish(m millrace.Message) (jetstream.PubAckFuture, error) 
 		}
 	}
 	_, ahead := p.sink.ahead.Load(m.ID)
-	future, err := p.js.PublishMsgAsync(encode(m, subject, !ahead), once...)
+	msg := encode(m, subject, !ahead)
+	if err := p.limits.check(msg); err != nil {
+		return nil, refuse(err)
+	}
+	future, err := p.js.PublishMsgAsync(msg, once...)
 	if errors.Is(err, nats.ErrMaxPayload) {
 		return nil, refuse(err)
 	}
