@@ -21,6 +21,7 @@ import (
 	"github.com/millrace/millrace/connect"
 	"github.com/millrace/millrace/contrib/internal/bridgetest"
 	"github.com/millrace/millrace/contrib/kafka"
+	"github.com/millrace/millrace/internal/connecttest"
 	"github.com/millrace/millrace/internal/kit"
 )
 
@@ -31,6 +32,7 @@ type cluster struct {
 	*kfake.Cluster
 	t       testing.TB
 	options []kgo.Opt
+	log     connecttest.Log // of its sources
 }
 
 func listen(t testing.TB, opts ...kfake.Opt) *kfake.Cluster {
@@ -42,7 +44,7 @@ func listen(t testing.TB, opts ...kfake.Opt) *kfake.Cluster {
 func start(t testing.TB, partitions int32, opts ...kfake.Opt) *cluster {
 	c := listen(t, opts...)
 	kit.Check(c.CreateTopic(topic, partitions, nil))
-	return &cluster{c, t, []kgo.Opt{
+	return &cluster{Cluster: c, t: t, options: []kgo.Opt{
 		kgo.SeedBrokers(c.ListenAddrs()...), kgo.SASL(plain.Auth{User: "user", Pass: "secret"}.AsMechanism()),
 		kgo.MetadataMinAge(50 * time.Millisecond), kgo.RetryBackoffFn(func(int) time.Duration { return 20 * time.Millisecond }),
 	}}
@@ -57,7 +59,7 @@ func (c *cluster) client(opts ...kgo.Opt) *kgo.Client {
 func (c *cluster) sink() connect.Sink { return kit.Must(kafka.NewSink(c.client(), topic)) }
 
 func (c *cluster) source(opts ...kgo.Opt) connect.Source {
-	return kit.Must(kafka.NewSource(kafka.SourceConfig{Options: slices.Concat(c.options, opts), Topics: []string{topic}}))
+	return kit.Must(kafka.NewSource(kafka.SourceConfig{Options: slices.Concat(c.options, opts), Topics: []string{topic}, Logger: c.log.Logger()}))
 }
 
 func (c *cluster) stored() (n int) {
@@ -89,6 +91,52 @@ func TestOutage(t *testing.T) {
 		Start: func() { c.Cluster = listen(t, data, kfake.Ports(port)) },
 		Sink:  c.sink, Source: func() connect.Source { return c.source() }, Stored: c.stored,
 	})
+}
+
+func TestFullDestination(t *testing.T) {
+	c := start(t, 1)
+	connecttest.FullDestination(t, c.source(), func(msgs []millrace.Message) { kit.Check(c.sink().Send(t.Context(), msgs)) })
+}
+
+func TestMadeAgain(t *testing.T) {
+	c := start(t, 3)
+	connecttest.MadeAgain(t, c.sink(), connecttest.Remakable{
+		Delete: func() { kit.Check(c.DeleteTopic(topic)) },
+		Create: func() { kit.Check(c.CreateTopic(topic, 2, nil)) },
+		Keys: func() []string {
+			return bridgetest.IDs(bridgetest.Ingest(t, bridgetest.Memory(t), c.source(), c.stored()))
+		},
+	})
+}
+
+func TestOutageIsLoggedBothWays(t *testing.T) {
+	c, b := start(t, 1), bridgetest.Memory(t)
+	out, in := kit.Must(b.DeclareQueue("out", millrace.QueueConfig{})), kit.Must(b.DeclareTopic("in", millrace.TopicConfig{}))
+	var log connecttest.Log
+	opts, sink := connect.Options{Logger: log.Logger(), Grace: 1}, c.sink()
+	connecttest.Run(t, func(ctx context.Context) error { return connect.ForwardQueue(ctx, out, sink, opts) })
+	connecttest.Run(t, func(ctx context.Context) error { return connect.Ingest(ctx, b, "far", c.source(), in, opts) })
+	kit.Check(out.Publish(t.Context(), millrace.Message{}))
+	connecttest.Eventually(t, "the first message", func() bool { return bridgetest.Count(in) == 1 })
+	c.Close()
+	kit.Check(out.Publish(t.Context(), millrace.Message{}))
+	log.Await(t, "connector=out")
+	log.Await(t, "connector=far")
+}
+
+func TestTimesArriveAsTheyAreOrAreRefused(t *testing.T) {
+	c := start(t, 1)
+	sink := kit.Must(kafka.NewSink(c.client(kgo.RecordDeliveryTimeout(time.Minute), kgo.ConsumerGroup("g"), kgo.ConsumeTopics(topic)), topic))
+	var msgs []millrace.Message
+	for _, year := range []int{1600, 1960, 2300, 2020, 2200} {
+		msgs = append(msgs, millrace.Message{ID: strconv.Itoa(year), Key: "k", Time: time.Date(year, 1, 1, 0, 0, 0, 0, time.UTC)})
+	}
+	kit.WantBodies(t, bridgetest.Forward(t, sink, msgs...), "1600", "2300")
+	got := bridgetest.Ingest(t, bridgetest.Memory(t), c.source(), 3)
+	kit.WantBodies(t, bridgetest.IDs(got), "1960", "2020", "2200")
+	for _, m := range got {
+		kit.WantEqual(t, m.Time.UTC().Format(time.DateTime), m.ID+"-01-01 00:00:00")
+	}
 }
 
 func TestWhatOtherClientsSee(t *testing.T) {
@@ -164,15 +212,15 @@ func TestSourceFindsNewPartitions(t *testing.T) {
 	c, b := start(t, 1), bridgetest.Memory(t)
 	manual := kgo.RecordPartitioner(kgo.ManualPartitioner())
 	in := kit.Must(b.DeclareTopic("in", millrace.TopicConfig{}))
-	bridgetest.Run(t, func(ctx context.Context) error {
+	connecttest.Run(t, func(ctx context.Context) error {
 		return connect.Ingest(ctx, b, "far", c.source(kgo.MetadataMaxAge(50*time.Millisecond)), in, bridgetest.Options(t))
 	})
 	put(c.client(manual), 0, "first")
-	bridgetest.Eventually(t, "the first", func() bool { return bridgetest.Count(in) == 1 })
+	connecttest.Eventually(t, "the first", func() bool { return bridgetest.Count(in) == 1 })
 	grow := kmsg.CreatePartitionsRequest{Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: topic, Count: 2}}}
 	kit.Must(grow.RequestWith(t.Context(), c.client()))
 	put(c.client(manual), 1, "second")
-	bridgetest.Eventually(t, "the second", func() bool { return bridgetest.Count(in) >= 2 })
+	connecttest.Eventually(t, "the second", func() bool { return bridgetest.Count(in) >= 2 })
 	kit.WantEqual(t, bridgetest.Count(in), 2)
 }
 
@@ -184,11 +232,13 @@ func TestSourceGoesOnFromWhatKafkaHas(t *testing.T) {
 	put(c.client(), 0, "expired", "3")
 	kit.Check(c.DeleteRecords(topic, 0, 3))
 	bridgetest.Ingest(t, b, c.source(), 3)
+	kit.WantEqual(t, c.log.Count("from=2 oldest=3"), 1)
 
 	kit.Check(c.DeleteTopic(topic))
 	kit.Check(c.CreateTopic(topic, 1, nil))
 	put(c.client(), 0, "4")
 	kit.WantBodies(t, bridgetest.IDs(bridgetest.Ingest(t, b, c.source(), 4)), "1", "2", "3", "4")
+	kit.WantEqual(t, c.log.Count("WARN"), 1)
 }
 
 func TestSourceLeavesOutAbortedAndEarlierRecords(t *testing.T) {

@@ -7,6 +7,7 @@
 package kafka
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -17,6 +18,15 @@ import (
 )
 
 func anyHeader(_, _ string) bool { return true }
+
+// untimely reports whether a record's time would not arrive as it is. The client counts in 64
+// bits of nanoseconds, which span the years 1678 to 2262, and to Kafka -1 ms means no time.
+func untimely(r *kgo.Record) bool {
+	t := r.Timestamp
+	return !t.IsZero() && (t.Before(earliest) || t.After(latest) || t.UnixMilli() == -1)
+}
+
+var earliest, latest = time.UnixMilli(math.MinInt64 / 1_000_000), time.Unix(0, math.MaxInt64)
 
 // encoder makes the records of one batch, whose keys and headers share two buffers.
 type encoder struct {

@@ -1,10 +1,13 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -18,17 +21,25 @@ import (
 // has acknowledged it, by default on all in-sync replicas. Order within a key holds
 // with the client's default partitioner and idempotent writes.
 //
-// A message that is too large, or that Kafka finds invalid, is dead-lettered. A missing
-// topic or permission is an outage. It is safe for concurrent use.
+// A message that is too large, or that Kafka finds invalid, is dead-lettered, as is one whose
+// Time a record cannot hold. A missing topic or permission is an outage, and the sink goes on
+// with a topic that is made again. It is safe for concurrent use.
 type Sink struct {
 	client   *kgo.Client
 	topic    string
 	encoders sync.Pool // whose records the client is done with
+
+	purging sync.Mutex
+	topicID string // when the client was last made to forget the topic
 }
 
 // NewSink returns a sink that produces through client, which stays the caller's to
 // close. A client that could not confirm a batch is ErrInvalid: one that asks for no
 // acks, flushes manually, or is transactional.
+//
+// In place of a client with a RecordDeliveryTimeout, it uses a copy that has none, and
+// that closes with it. The timeout runs from a record's timestamp, so an older message could
+// never be sent. To limit a try, use connect.Options.Timeout.
 func NewSink(client *kgo.Client, topic string) (*Sink, error) {
 	if client == nil || topic == "" {
 		return nil, bridge.Invalid("a Kafka sink needs a client and a topic")
@@ -39,14 +50,58 @@ func NewSink(client *kgo.Client, topic string) (*Sink, error) {
 	if client.OptValue(kgo.ManualFlushing) == true || client.OptValues(kgo.TransactionalID)[1] == true {
 		return nil, bridge.Invalid("the Kafka client has ManualFlushing or a TransactionalID; give the sink one without")
 	}
+	if client.OptValue(kgo.RecordDeliveryTimeout) != time.Duration(0) {
+		var err error
+		if client, err = withoutTimeout(client); err != nil {
+			return nil, err
+		}
+	}
 	return &Sink{client: client, topic: topic}, nil
+}
+
+func withoutTimeout(client *kgo.Client) (*kgo.Client, error) {
+	hooks, _ := client.OptValue(kgo.WithHooks).([]kgo.Hook)
+	for _, hook := range hooks {
+		if _, ok := hook.(kgo.HookNewClient); ok {
+			return nil, bridge.Invalid("the Kafka client has a RecordDeliveryTimeout, which older messages could never meet, " +
+				"and a hook that may not serve a second client; remove the timeout, and use connect.Options.Timeout")
+		}
+	}
+	options := slices.DeleteFunc(slices.Clone(client.Opts()), func(o kgo.Opt) bool {
+		_, consumes := o.(kgo.ConsumerOpt)
+		_, joins := o.(kgo.GroupOpt)
+		return consumes || joins
+	})
+	own, err := kgo.NewClient(append(options, kgo.RecordDeliveryTimeout(0))...)
+	if err == nil {
+		context.AfterFunc(client.Context(), own.Close)
+	}
+	return own, err
 }
 
 var errOvertook = errors.New("it reached Kafka ahead of an earlier message of its key")
 
 // Send is [connect.Sink.Send]. While Kafka is away the client retries, and Send waits.
 func (s *Sink) Send(ctx context.Context, msgs []millrace.Message) error {
-	return bridge.Outcome(s.send(ctx, msgs))
+	outcomes := s.send(ctx, msgs)
+	if slices.ContainsFunc(outcomes, func(err error) bool { return errors.Is(err, kerr.UnknownTopicID) }) {
+		_ = bridge.Await(ctx, func() error { return s.adopt(ctx) }) // the next Send fails too, and tries again
+	}
+	return bridge.Outcome(outcomes)
+}
+
+// adopt has the client forget the topic, since it never produces to one that was made again
+// under a new ID. It does so once for each ID. The client then numbers its batches from zero, and
+// a topic that has seen those numbers could take the batches for repeats.
+func (s *Sink) adopt(ctx context.Context) error {
+	s.purging.Lock()
+	defer s.purging.Unlock()
+	topics, err := describe(ctx, s.client, s.topic)
+	if id := topics[s.topic].id; err == nil && id != s.topicID {
+		s.client.PurgeTopicsFromProducing(s.topic)
+		s.topicID = id
+	}
+	return err
 }
 
 // send finds the messages at fault itself. Kafka refuses a partition's whole batch for
@@ -91,11 +146,20 @@ func (s *Sink) produce(ctx context.Context, msgs []millrace.Message) connect.Err
 	if !ok {
 		e = new(encoder)
 	}
-	records := e.encodeAll(s.topic, msgs)
+	records, outcomes := e.encodeAll(s.topic, msgs), make(connect.Errors, len(msgs))
+	sending := records
+	if slices.ContainsFunc(records, untimely) {
+		sending = slices.DeleteFunc(slices.Clone(records), untimely)
+		for i, r := range records {
+			if untimely(r) {
+				outcomes[i] = millrace.Permanent(fmt.Errorf("a Kafka record cannot hold the time %v", r.Timestamp.UTC()))
+			}
+		}
+	}
 	// Once a record is on the wire, the client waits for its fate whatever ctx does.
 	failed := map[*kgo.Record]error{}
 	abandoned := bridge.Await(ctx, func() error {
-		for _, result := range s.client.ProduceSync(ctx, records...) {
+		for _, result := range s.client.ProduceSync(ctx, sending...) {
 			if errors.Is(result.Err, kgo.ErrClientClosed) {
 				return connect.Fatal(result.Err)
 			} else if result.Err != nil {
@@ -107,13 +171,12 @@ func (s *Sink) produce(ctx context.Context, msgs []millrace.Message) connect.Err
 	if abandoned != nil {
 		return slices.Repeat(connect.Errors{abandoned}, len(msgs))
 	}
-	outcomes := make(connect.Errors, len(msgs))
 	if len(failed) == 0 {
 		s.encoders.Put(e)
 		return outcomes
 	}
 	for i, r := range records {
-		outcomes[i] = failed[r]
+		outcomes[i] = cmp.Or(outcomes[i], failed[r])
 	}
 	return outcomes
 }

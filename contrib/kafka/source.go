@@ -33,7 +33,7 @@ type SourceConfig struct {
 
 // Source reads every partition of some topics, and stores each record exactly once, in
 // its partition's order. Its offsets are stored with the messages, and it joins no
-// consumer group. It leaves out aborted transactions, notices new partitions within 30
+// consumer group. It leaves out aborted transactions, notices new partitions within 5
 // seconds, and starts afresh on a topic that was deleted and made again.
 //
 // A message's RoutingKey is its Kafka topic, unless it brought one.
@@ -45,7 +45,7 @@ func NewSource(cfg SourceConfig) (*Source, error) {
 		return nil, bridge.Invalid("a Kafka source needs the names of its topics")
 	}
 	cfg.Topics, cfg.Logger = slices.Clone(cfg.Topics), cmp.Or(cfg.Logger, slog.Default())
-	cfg.Options = append([]kgo.Opt{kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxBytes(4 << 20)}, cfg.Options...)
+	cfg.Options = append([]kgo.Opt{kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxBytes(4 << 20), kgo.KeepControlRecords()}, cfg.Options...)
 	if err := kgo.ValidateOpts(cfg.Options...); err != nil {
 		return nil, bridge.Invalid("the Kafka options: %v", err)
 	}
@@ -94,13 +94,15 @@ func (s *Source) Open(_ context.Context, position []byte) (connect.Reader, error
 	return r, nil
 }
 
-// describe asks Kafka about the topics.
-func (r *reader) describe(ctx context.Context) (map[string]layout, error) {
+// describe asks Kafka about some topics.
+func describe(ctx context.Context, client *kgo.Client, names ...string) (map[string]layout, error) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
 	request := kmsg.NewPtrMetadataRequest()
-	for _, topic := range r.Topics {
+	for _, topic := range names {
 		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
 	}
-	response, err := request.RequestWith(ctx, r.client)
+	response, err := request.RequestWith(ctx, client)
 	if err != nil {
 		return nil, fmt.Errorf("asking Kafka for partitions: %w", err)
 	}
@@ -117,13 +119,14 @@ func (r *reader) describe(ctx context.Context) (map[string]layout, error) {
 
 // assign replaces the client with one that goes on from the position, if the topics
 // have changed. A client cannot both follow a whole topic and start at given offsets.
+// Asking also shows an outage, through which the client polls in silence.
 func (r *reader) assign(ctx context.Context) error {
-	topics, err := r.describe(ctx)
+	topics, err := describe(ctx, r.client, r.Topics...)
 	if err != nil {
 		return err
 	}
 	age, _ := r.client.OptValue(kgo.MetadataMaxAge).(time.Duration)
-	if r.recheck = time.Now().Add(min(age, 30*time.Second)); maps.Equal(topics, r.topics) {
+	if r.recheck = time.Now().Add(min(age, 5*time.Second)); maps.Equal(topics, r.topics) {
 		return nil
 	}
 	starts := map[string]map[int32]kgo.Offset{}
@@ -200,6 +203,11 @@ func (r *reader) batch(fetches kgo.Fetches) (batch connect.Batch, err error) {
 			}
 		}
 		if n := len(p.Records); n > 0 {
+			// Control records move the position too, so a transaction's marker is not taken for a loss.
+			if next, ok := r.position[p.Topic].Next[p.Partition]; ok && next.Offset < p.LogStartOffset {
+				r.Logger.Warn("Kafka removed records before millrace read them, and it goes on from the oldest left",
+					"topic", p.Topic, "partition", p.Partition, "from", next.Offset, "oldest", p.LogStartOffset)
+			}
 			last := p.Records[n-1]
 			r.position[p.Topic].Next[p.Partition] = kgo.EpochOffset{Epoch: last.LeaderEpoch, Offset: last.Offset + 1}
 		}
