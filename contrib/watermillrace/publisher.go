@@ -8,6 +8,7 @@
 package watermillrace
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -37,8 +38,8 @@ func NewPublisher(b *millrace.Broker, cfg PublisherConfig) *Publisher {
 	return &Publisher{broker: b, config: cfg}
 }
 
-// Publish stores all of msgs or none, as durably as the topic says, under the
-// context of the first.
+// Publish stores all of msgs or none, as durably as the topic says. It pays no heed to
+// their contexts: the Timeout middleware cancels one before PoisonQueue publishes its message.
 func (p *Publisher) Publish(topic string, msgs ...*message.Message) error {
 	if p.closed.Load() {
 		return fmt.Errorf("publish to %q through a closed publisher: %w", topic, millrace.ErrClosed)
@@ -60,7 +61,7 @@ func (p *Publisher) Publish(topic string, msgs ...*message.Message) error {
 	if err != nil {
 		return err
 	}
-	return t.Publish(msgs[0].Context(), batch...)
+	return t.Publish(context.Background(), batch...)
 }
 
 // Close refuses later messages. Nothing is buffered, so it has nothing to flush.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
 
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/contrib/watermillrace"
@@ -56,6 +57,18 @@ func TestPublishKeepsTheTopicAndSetsKeys(t *testing.T) {
 		kit.WantErr(t, p.Publish("orders", m, nil), millrace.ErrInvalid)
 		kit.Check(p.Close())
 		kit.WantErr(t, p.Publish("orders", m), millrace.ErrClosed)
+	})
+}
+
+func TestTimeoutWithPoisonQueue(t *testing.T) {
+	kit.InBubble(t, func(t *testing.T, b *millrace.Broker) {
+		poison := kit.Must(middleware.PoisonQueue(watermillrace.NewPublisher(b, watermillrace.PublisherConfig{}), "poison"))
+		handler := poison(middleware.Timeout(time.Second)(func(m *message.Message) ([]*message.Message, error) {
+			<-m.Context().Done()
+			return nil, m.Context().Err()
+		}))
+		kit.Must(handler(message.NewMessage("1", []byte("slow"))))
+		kit.WantBodies(t, kit.Read(t, kit.Must(b.Topic("poison")), millrace.ReadOptions{}), "slow")
 	})
 }
 
