@@ -4,15 +4,17 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"encoding/json"
 	"fmt"
+	"hash/crc32"
 	"math"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/connect"
 	"github.com/millrace/millrace/connect/internal/pause"
+	"github.com/millrace/millrace/internal/jsonl"
 )
 
 // Follower is a source that reads each row inserted into a table, in the order of a column,
@@ -22,6 +24,9 @@ import (
 // PostgreSQL it reads up to a number only once every transaction that could hold a lower
 // one has ended. So a transaction that has written to this table holds back later rows for
 // as long as it stays open.
+//
+// It ends the run with ErrInvalid where it would miss rows: if the database does not number
+// them, or if the numbering has started again.
 type Follower struct {
 	Table
 
@@ -44,27 +49,35 @@ func (f Follower) Open(ctx context.Context, position []byte) (connect.Reader, er
 	if f.Poll < 0 {
 		return nil, invalid("Poll is negative")
 	}
-	r := &following{Follower: f, last: math.MinInt64}
-	var err error
-	if position != nil {
-		if r.last, err = strconv.ParseInt(string(position), 10, 64); err != nil {
-			return nil, errForeignPosition
-		}
+	r := &following{Follower: f, progress: progress{Last: math.MinInt64}}
+	// A position may also be the last ID alone.
+	if position != nil && json.Unmarshal(position, &r.Last) != nil && jsonl.Unmarshal(position, &r.progress) != nil {
+		return nil, errForeignPosition
 	}
-	if r.settled = r.last; f.Dialect == PostgreSQL {
-		_, err = f.numberedBy(ctx)
+	var err error
+	if r.settled = r.Last; f.Dialect == PostgreSQL {
+		_, err = f.postgresNumbering(ctx)
 	}
 	return r, err
 }
 
+// progress is a follower's position.
+type progress struct {
+	Last int64 // no row with an ID up to this is left to read
+
+	// These tell whether the numbering has started again, and has passed Last since.
+	Generation string `json:",omitzero"` // of the numbering
+	Sum        uint32 `json:",omitzero"` // of the last row read
+}
+
 type following struct {
 	Follower
-	last    int64 // the ID of the last row read
+	progress
 	settled int64 // no row with an ID up to this can still appear
 }
 
 func (r *following) Read(ctx context.Context, max int) (connect.Batch, error) {
-	for r.last >= r.settled {
+	for r.Last >= r.settled {
 		if err := r.settle(ctx); err != nil {
 			return connect.Batch{}, err
 		}
@@ -82,7 +95,7 @@ func (r *following) Read(ctx context.Context, max int) (connect.Batch, error) {
 		if err := rows.Scan(append([]any{&id, &key}, body.targets()...)...); err != nil {
 			return false, err
 		}
-		if id == r.last {
+		if id == r.Last {
 			return false, invalid("two rows of %s have %d in %s, which must be unique", r.quoted(), id, quote(r.ID))
 		}
 		if cut = len(batch.Messages) == max || size >= maxBatchBytes; cut {
@@ -90,13 +103,19 @@ func (r *following) Read(ctx context.Context, max int) (connect.Batch, error) {
 		}
 		object, err := body.json()
 		batch.Messages = append(batch.Messages, millrace.Message{Key: key.String, Body: object})
-		r.last, size = id, size+len(object)
+		r.Last, size = id, size+len(object)
 		return true, err
 	})
 	if !cut {
-		r.last = r.settled
+		r.Last = r.settled
 	}
-	batch.Position = strconv.AppendInt(nil, r.last, 10)
+	if err != nil {
+		return batch, err
+	}
+	if n := len(batch.Messages); n > 0 {
+		r.Sum = crc32.ChecksumIEEE(batch.Messages[n-1].Body)
+	}
+	batch.Position, err = json.Marshal(r.progress)
 	return batch, err
 }
 
@@ -111,7 +130,7 @@ func (r *following) query(ctx context.Context, max int) (string, rowBody, error)
 		key = body.key(r.Key)
 	}
 	return fmt.Sprintf("SELECT %[1]s, %[2]s, %[3]s FROM %[4]s AS t WHERE %[1]s > %[5]d AND %[1]s <= %[6]d ORDER BY %[1]s LIMIT %[7]d",
-		column(r.ID), key, body.selection(), r.quoted(), r.last, r.settled, min(max, math.MaxInt-1)+1), body, nil
+		column(r.ID), key, body.selection(), r.quoted(), r.Last, r.settled, min(max, math.MaxInt-1)+1), body, nil
 }
 
 // settle moves settled up to the highest ID, or waits one Poll if there is nothing new.
@@ -124,13 +143,22 @@ func (r *following) settle(ctx context.Context) error {
 	switch {
 	case !ok && highest != nil:
 		return invalid("%s of %s holds %v, and must hold integers", quote(r.ID), r.quoted(), highest)
-	case !ok || id <= r.last:
+	case !ok:
+		return pause.For(ctx, r.Poll)
+	}
+	// Asked each time, since a migration may put a new table in the place of the old.
+	n, err := r.checkNumbering(ctx, id)
+	switch {
+	case err != nil:
+		return err
+	case id <= r.Last:
 		return pause.For(ctx, r.Poll)
 	case r.Dialect == PostgreSQL: // SQLite has one writer at a time, so its commits are in order
-		if err := r.outwaitWriters(ctx); err != nil {
+		if err := r.outwaitWriters(ctx, n.relations); err != nil {
 			return err
 		}
 	}
+	r.Generation = n.generation
 	r.settled = id
 	return nil
 }

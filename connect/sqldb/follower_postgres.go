@@ -27,25 +27,31 @@ seq AS (
 		UNION
 		SELECT refobjid FROM pg_depend, pg_attrdef d, col
 		WHERE classid = 'pg_attrdef'::regclass AND refclassid = 'pg_class'::regclass AND objid = d.oid AND adrelid = attrelid AND adnum = attnum))
-SELECT (c.oid || ARRAY(SELECT seqrelid FROM seq))::text, c.relkind IN ('r', 'p'),
+SELECT (c.oid || ARRAY(SELECT seqrelid FROM seq))::text,
+	ARRAY(SELECT pg_relation_filenode(seqrelid) FROM seq ORDER BY 1)::text,
+	(SELECT max(CASE WHEN NOT pg_is_in_recovery() AND has_sequence_privilege(seqrelid, 'SELECT, USAGE') THEN pg_sequence_last_value(seqrelid) END) FROM seq),
+	c.relkind IN ('r', 'p'), EXISTS (SELECT FROM seq),
 	NOT EXISTS (SELECT FROM seq WHERE seqcache > 1 OR seqincrement < 0), pg_is_in_recovery()
 FROM pg_class c WHERE c.oid = $1::text::regclass`
 
-// numberedBy returns the relations to watch, as an array of OIDs. It refuses a table for
-// which their locks would prove nothing.
-func (f Follower) numberedBy(ctx context.Context) (relations string, err error) {
-	var isTable, inOrder, replica bool
-	switch err := f.DB.QueryRowContext(ctx, numberingQuery, f.quoted(), f.ID).Scan(&relations, &isTable, &inOrder, &replica); {
+// postgresNumbering refuses a table for which locks would prove nothing.
+func (f Follower) postgresNumbering(ctx context.Context) (n numbering, _ error) {
+	var isTable, linked, inOrder, replica bool
+	row := f.DB.QueryRowContext(ctx, numberingQuery, f.quoted(), f.ID)
+	switch err := row.Scan(&n.relations, &n.generation, &n.drawn, &isTable, &linked, &inOrder, &replica); {
 	case err != nil:
-		return "", err
+		return n, err
 	case !isTable:
-		return "", invalid("%s is not a table; follow the table beneath it", f.quoted())
+		return n, invalid("%s is not a table; follow the table beneath it", f.quoted())
+	case !linked:
+		return n, invalid("%s of %s has no sequence linked to it, so a row that commits late could be missed; make it a serial or "+
+			"identity column, link its sequence with ALTER SEQUENCE ... OWNED BY, or use an Outbox", quote(f.ID), f.quoted())
 	case !inOrder:
-		return "", invalid("the sequence of %s gives numbers out of order; give it CACHE 1 and a positive INCREMENT, or use an Outbox", f.quoted())
+		return n, invalid("the sequence of %s gives numbers out of order; give it CACHE 1 and a positive INCREMENT, or use an Outbox", f.quoted())
 	case replica:
-		return "", invalid("a replica cannot tell which transactions are open; connect to the primary")
+		return n, invalid("a replica cannot tell which transactions are open; connect to the primary")
 	}
-	return relations, nil
+	return n, nil
 }
 
 // writersQuery gives a prepared transaction the empty name, since its own may have changed.
@@ -56,12 +62,7 @@ WHERE locktype = 'relation' AND mode = 'RowExclusiveLock' AND relation = ANY ($1
 
 // outwaitWriters returns once the transactions that are writing to the table have ended.
 // Those that begin meanwhile do not count.
-func (r *following) outwaitWriters(ctx context.Context) error {
-	// Asked each time, since a migration may put a new table in the place of the old.
-	relations, err := r.numberedBy(ctx)
-	if err != nil {
-		return err
-	}
+func (r *following) outwaitWriters(ctx context.Context, relations string) error {
 	var awaited map[string]bool
 	for wait := time.Millisecond; ; wait = min(2*wait, r.Poll) {
 		left := map[string]bool{}

@@ -2,10 +2,8 @@ package sqldb
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/connect"
@@ -17,7 +15,7 @@ import (
 // Unique set the repeat adds no row, so each message is in the table exactly once.
 //
 // A row that the database refuses for its values, such as by a constraint, is dead-lettered.
-// Any other error is an outage, a missing table or column included.
+// Any other error is an outage, a missing table, column or partition included.
 type Sink struct {
 	Table
 	Columns []string
@@ -121,23 +119,4 @@ func (s Sink) together(rows [][]any) int {
 		seen[key] = true
 	}
 	return n
-}
-
-// refusal reports whether an error blames a row's values. PostgreSQL's drivers agree on a
-// method that gives the SQLSTATE. SQLite's share only the library's own words, and a value
-// that a driver cannot encode has no code at all.
-func refusal(err error) bool {
-	if coded, ok := errors.AsType[interface {
-		error
-		SQLState() string
-	}](err); ok {
-		// Cardinality, data and integrity; a row too large for an index; RAISE in a trigger.
-		return slices.ContainsFunc([]string{"21", "22", "23", "54000", "P0001"}, func(class string) bool {
-			return strings.HasPrefix(coded.SQLState(), class)
-		})
-	}
-	return slices.ContainsFunc([]string{
-		"constraint failed", "datatype mismatch", "string or blob too big", "cannot store",
-		"sql: converting argument", "unable to encode",
-	}, func(words string) bool { return strings.Contains(err.Error(), words) })
 }

@@ -76,7 +76,10 @@ func sqlite(t *testing.T) database {
 	}}
 }
 
-func postgres(t *testing.T) database {
+func postgres(t *testing.T) database { return postgresIn(t, pgx.QueryExecModeCacheStatement) }
+
+// postgresIn is postgres whose connector sends its statements in a given way.
+func postgresIn(t *testing.T, mode pgx.QueryExecMode) database {
 	url := os.Getenv("MILLRACE_POSTGRES")
 	if url == "" {
 		const message = "MILLRACE_POSTGRES is not set; `.ci/postgres start` starts a server and prints the setting"
@@ -94,7 +97,7 @@ func postgres(t *testing.T) database {
 
 	var w wire
 	far := cfg.Copy()
-	far.DialFunc = w.dial
+	far.DialFunc, far.DefaultQueryExecMode = w.dial, mode
 	return database{db, sqldb.Table{DB: closing(t, stdlib.OpenDB(*far)), Dialect: sqldb.PostgreSQL, Name: "t"}, "bigserial PRIMARY KEY", w.cut}
 }
 

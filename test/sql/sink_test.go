@@ -7,9 +7,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/connect"
 	"github.com/millrace/millrace/connect/sqldb"
+	"github.com/millrace/millrace/internal/connecttest"
 	"github.com/millrace/millrace/internal/kit"
 )
 
@@ -61,6 +64,43 @@ func TestSinkDeadLettersRefusedRows(t *testing.T) {
 			want = append(want[:i], want[i+1:]...)
 		}
 		kit.WantBodies(t, d.column("SELECT k FROM t ORDER BY id"), want...)
+	})
+}
+
+func TestSinkDeadLettersMalformedValues(t *testing.T) {
+	simple := func(t *testing.T) database { return postgresIn(t, pgx.QueryExecModeSimpleProtocol) }
+	for _, tc := range []struct {
+		name, column, value string
+		open                func(*testing.T) database
+	}{
+		{"malformed JSON", "text CHECK (json_type(v) = 'object')", "{", sqlite},
+		{"nested too deeply", "jsonb", strings.Repeat("[", 200_000), postgres},
+		{"NUL", "text", "a\x00b", postgres},
+		{"NUL in the simple protocol", "text", "a\x00b", simple},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			d, msgs := tc.open(t), numbered(0, 3)
+			d.exec("CREATE TABLE t (k text, v " + tc.column + ")")
+			msgs[0].Body, msgs[1].Body, msgs[2].Body = []byte("{}"), []byte(tc.value), []byte("{}")
+			kit.WantBodies(t, forward(t, sqldb.Sink{Table: d.table, Columns: []string{"k", "v"}, Row: keyAndBody}, msgs...), "1")
+			kit.WantBodies(t, d.column("SELECT k FROM t ORDER BY k"), "0", "2")
+		})
+	}
+}
+
+func TestMadeAgain(t *testing.T) {
+	madeAgain := func(t *testing.T, d database, drop, create string) {
+		d.exec(create)
+		connecttest.MadeAgain(t, sqldb.Sink{Table: d.table, Columns: []string{"k", "v"}, Row: keyAndBody}, connecttest.Remakable{
+			Delete: func() { d.exec(drop) }, Create: func() { d.exec(create) },
+			Keys: func() []string { return d.column("SELECT k FROM t") },
+		})
+	}
+	onBoth(t, func(t *testing.T, d database) { madeAgain(t, d, "DROP TABLE t", "CREATE TABLE t (k text, v text)") })
+	t.Run("partition", func(t *testing.T) {
+		d := postgres(t)
+		d.exec("CREATE TABLE t (k text, v text) PARTITION BY RANGE (k)")
+		madeAgain(t, d, "DROP TABLE part", "CREATE TABLE part PARTITION OF t FOR VALUES FROM (MINVALUE) TO (MAXVALUE)")
 	})
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/connect"
 	"github.com/millrace/millrace/connect/sqldb"
+	"github.com/millrace/millrace/internal/connecttest"
 	"github.com/millrace/millrace/internal/host"
 	"github.com/millrace/millrace/internal/kit"
 	"github.com/millrace/millrace/internal/vfs/faultfs"
@@ -216,7 +217,7 @@ func TestFollowerIgnoresWritersOfOtherTables(t *testing.T) {
 func TestFollowerBodies(t *testing.T) {
 	t.Run("SQLite", func(t *testing.T) {
 		d := sqlite(t)
-		d.exec(`CREATE TABLE t (id INTEGER PRIMARY KEY, at DATETIME, n, b BLOB, s TEXT, x REAL)`)
+		d.exec(`CREATE TABLE t (id INTEGER PRIMARY KEY AUTOINCREMENT, at DATETIME, n, b BLOB, s TEXT, x REAL)`)
 		d.exec(`INSERT INTO t VALUES (-1, 'soon', 9007199254740993, x'ff00', '<é>', 1e999), (2, NULL, 1.5, x'', CAST(x'ff' AS TEXT), 0)`)
 		_, q := ingest(t, sqldb.Follower{Table: d.table, Key: "at"})
 		got := receive(t, q, 2)
@@ -247,13 +248,76 @@ func TestFollowerRefusesWhatWouldMissRows(t *testing.T) {
 		}
 	}
 	onBoth(t, func(t *testing.T, d database) {
-		refuses(t, d, "CREATE TABLE t (id int); INSERT INTO t VALUES (1), (2), (2)", "unique")
-		refuses(t, d, "DROP TABLE t; CREATE TABLE t (id text); INSERT INTO t VALUES ('a')", "integers")
-		if d.table.Dialect == sqldb.PostgreSQL {
+		refuses(t, d, "CREATE TABLE t (id int); INSERT INTO t VALUES (1)", "no sequence")
+		refuses(t, d, "DROP TABLE t; CREATE TABLE t (id integer PRIMARY KEY); INSERT INTO t VALUES (1)", "no sequence")
+		refuses(t, d, "DROP TABLE t; CREATE TABLE t (other "+d.serial+", id int); INSERT INTO t (id) VALUES (1)", "no sequence")
+		if d.table.Dialect == sqldb.SQLite {
+			refuses(t, d, "DROP TABLE t; CREATE TABLE t (id text); INSERT INTO t VALUES ('a')", "integers")
+		} else {
+			refuses(t, d, "DROP TABLE t; CREATE TABLE t (id serial); INSERT INTO t VALUES (DEFAULT), (DEFAULT), (2)", "unique")
+			refuses(t, d, "DROP TABLE t; CREATE TABLE t (id serial); INSERT INTO t VALUES (DEFAULT), (100)", "only reached 1")
+			refuses(t, d, "DROP TABLE t; CREATE SEQUENCE n; CREATE TABLE t (id text DEFAULT nextval('n')); INSERT INTO t DEFAULT VALUES", "integers")
 			refuses(t, d, "DROP TABLE t; CREATE TABLE t (id int GENERATED ALWAYS AS IDENTITY (CACHE 10))", "CACHE 1")
 			refuses(t, d, "DROP TABLE t; CREATE SEQUENCE s CACHE 10; CREATE TABLE t (id int DEFAULT nextval('s'))", "CACHE 1")
 			refuses(t, d, "DROP TABLE t; CREATE VIEW t AS SELECT 1 AS id", "not a table")
 		}
+	})
+}
+
+func TestFollowerThroughChangesToItsNumbering(t *testing.T) {
+	const remake = "DROP TABLE t; CREATE TABLE t (id INTEGER PRIMARY KEY AUTOINCREMENT, k text)"
+	for _, tc := range []struct {
+		name, change string
+		open         func(*testing.T) database
+		rows         int // inserted after the change, and after three that were read
+		refused      bool
+	}{
+		{"table made again", remake, sqlite, 1, true},
+		{"rows deleted", "DELETE FROM t", sqlite, 1, false},
+		{"restarted", "TRUNCATE t RESTART IDENTITY", postgres, 1, true},
+		{"restarted and past the position", "TRUNCATE t RESTART IDENTITY", postgres, 5, true},
+		{"set back", "TRUNCATE t; SELECT setval('t_id_seq', 1)", postgres, 1, true},
+		{"truncated", "TRUNCATE t", postgres, 1, false},
+		{"updated", "UPDATE t SET k = 'other'", postgres, 1, false},
+		{"moved ahead", "ALTER SEQUENCE t_id_seq RESTART WITH 100", postgres, 1, false},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			s := follower(t, tc.open(t))
+			b, q := inMemory(t)
+			run := func(ctx context.Context) error {
+				return connect.Ingest(ctx, b, "in", s, q, connect.Options{MaxBackoff: poll, Logger: quiet})
+			}
+			s.commit(numbered(0, 3)...)
+			stop := start(t, run)
+			receive(t, q, 3)
+			kit.Check(stop())
+			s.exec(tc.change)
+			s.commit(numbered(10, 10+tc.rows)...)
+			if !tc.refused {
+				connecttest.Run(t, run)
+				kit.WantBodies(t, keys(receive(t, q, 1)), "10")
+				return
+			}
+			ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+			defer cancel()
+			err := run(ctx)
+			kit.WantErr(t, err, millrace.ErrInvalid)
+			kit.WantEqual(t, strings.Contains(err.Error(), "started again") && backlog(q) == 0, true)
+		})
+	}
+}
+
+func TestFollowerGoesOnFromABareID(t *testing.T) {
+	onBoth(t, func(t *testing.T, d database) {
+		s := follower(t, d)
+		s.commit(numbered(1, 4)...)
+		kit.WantBodies(t, keys(kit.Must(kit.Must(s.Open(t.Context(), []byte("2"))).Read(t.Context(), 10)).Messages), "3")
+	})
+}
+
+func TestFullDestination(t *testing.T) {
+	onEachSource(t, func(t *testing.T, s source) {
+		connecttest.FullDestination(t, s, func(msgs []millrace.Message) { s.commit(msgs...) })
 	})
 }
 
