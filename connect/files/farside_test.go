@@ -2,6 +2,7 @@ package files_test
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"context"
 	"errors"
@@ -186,6 +187,34 @@ func TestRestoredBrokerTakesAgainWhatItLacks(t *testing.T) {
 	kit.WantBodies(t, got)
 	kit.WantEqual(t, log.Count("has no position"), 1)
 	kit.WantEqual(t, len(published(vfs.OS(), filepath.Join(dir, "done"))), 3)
+}
+
+// Whatever a file holds, and whatever is in the history, the file is read to its end and kept.
+func FuzzSource(f *testing.F) {
+	f.Add("{\"body\":1}\n[\n 2\n]", `{"Claim":".taking-000000000001-ABCDEFGHIJKLMNOP-b.jsonl","Retired":1,"Kept":"done/b.jsonl"}`+"\n{", true)
+	f.Add(gzipped("{}\r\n"), "", false)
+	f.Fuzz(func(t *testing.T, contents, history string, bodies bool) {
+		const dir = "in"
+		disk, source := faultfs.New(1), files.Source{Dir: dir, Poll: time.Nanosecond, Logger: quiet}
+		if mount(t, disk, dir); bodies {
+			source.Format = files.Bodies
+		}
+		contents = cmp.Or(contents, "\n") // an empty file is not taken
+		kit.Check(disk.MkdirAll(dir))
+		kit.Check(vfs.WriteFile(disk, filepath.Join(dir, "a.jsonl"), []byte(contents)))
+		kit.Check(vfs.WriteFile(disk, filepath.Join(dir, ".source.history"), []byte(history)))
+		r := kit.Must(source.Open(t.Context(), nil))
+		var batch connect.Batch
+		for batch.Ack == nil {
+			batch = kit.Must(r.Read(t.Context(), 2))
+		}
+		kit.Check(errors.Join(batch.Ack(t.Context()), r.Close()))
+		kept, err := vfs.ReadFile(disk, filepath.Join(dir, "done", "a.jsonl"))
+		if err != nil {
+			kept = kit.Must(vfs.ReadFile(disk, filepath.Join(dir, "failed", "a.jsonl")))
+		}
+		kit.WantEqual(t, string(kept), contents)
+	})
 }
 
 func TestSourceGoesOnFromAPositionWithNoHistory(t *testing.T) {
