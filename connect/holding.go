@@ -22,17 +22,18 @@ const HeldTable = "connect.held"
 //	"<name>"/<run>/<number>
 //
 // The run is random, so that two Ingests of one name never overwrite each other's rows.
+// The key "<name>" alone has a window: how many messages the next run may take at once.
 type holding struct {
-	broker      *millrace.Broker
-	table       *millrace.Table // nil until a Prefetcher has been read
-	prefix, run string
-	added       uint64
-	empty       bool
+	broker    *millrace.Broker
+	table     *millrace.Table // nil until a Prefetcher has been read
+	name, run string          // the name is quoted
+	added     uint64
+	empty     bool
 }
 
 func findHolding(b *millrace.Broker, name string) (holding, error) {
 	table, err := b.Table(HeldTable)
-	h := holding{broker: b, table: table, prefix: strconv.Quote(name) + "/", run: rand.Text(), empty: err != nil}
+	h := holding{broker: b, table: table, name: strconv.Quote(name), run: rand.Text(), empty: err != nil}
 	if errors.Is(err, millrace.ErrNotFound) {
 		err = nil
 	}
@@ -45,7 +46,7 @@ func (h *holding) add(ctx context.Context, msgs []millrace.Message) error {
 		var line []byte
 		for i := 0; i < len(msgs) && err == nil; i++ {
 			h.added, line = h.added+1, jsonl.Append(line[:0], msgs[i])
-			err = tx.Put(h.table, fmt.Sprintf("%s%s/%016x", h.prefix, h.run, h.added), line)
+			err = tx.Put(h.table, fmt.Sprintf("%s/%s/%016x", h.name, h.run, h.added), line)
 		}
 		return err
 	})
@@ -56,7 +57,7 @@ func (h *holding) add(ctx context.Context, msgs []millrace.Message) error {
 // oldest returns up to max messages, or about 4 MiB, with their keys.
 func (h *holding) oldest(ctx context.Context, max int) (msgs []millrace.Message, keys []string, _ error) {
 	size := 0
-	for row, err := range h.table.Scan(ctx, millrace.Range{Prefix: h.prefix}) {
+	for row, err := range h.table.Scan(ctx, millrace.Range{Prefix: h.name + "/"}) {
 		if err != nil {
 			return nil, nil, err
 		}
@@ -79,6 +80,28 @@ func (h *holding) remove(keys []string) step {
 		}
 		return err
 	}
+}
+
+// leaveWindow stores a window, unless the disk is too full even for that. The next run's probe
+// then fails, and it takes nothing.
+func (h *holding) leaveWindow(ctx context.Context, n int) error {
+	err := h.broker.Update(ctx, func(tx *millrace.Tx) error { return tx.Put(h.table, h.name, []byte(strconv.Itoa(n))) })
+	if errors.Is(err, millrace.ErrFull) {
+		return nil
+	}
+	return err
+}
+
+// takeWindow removes the window and returns it, or zero if there is none.
+func (h *holding) takeWindow(ctx context.Context) (int, error) {
+	value, err := h.table.Get(h.name)
+	if errors.Is(err, millrace.ErrNotFound) {
+		return 0, nil
+	} else if err != nil {
+		return 0, err
+	}
+	n, _ := strconv.Atoi(string(value)) // anything else means no window
+	return n, h.broker.Update(ctx, h.remove([]string{h.name}))
 }
 
 // probe declares the table, and returns ErrFull if the disk is full or nearly so. Nothing can

@@ -202,9 +202,11 @@ func (in *ingester) ack(ctx context.Context, batch Batch) error {
 	return nil
 }
 
+// patience is how many batches must fit before a lowered limit is raised.
+const patience = 64
+
 // readLimit returns the size for the next batch. A limit that was lowered creeps back.
 func (in *ingester) readLimit() int {
-	const patience = 64
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if in.fitted++; in.fitted > patience {

@@ -25,21 +25,28 @@ func alone(*millrace.Tx) error { return nil }
 
 // prefetch reads while the destination has room, until something fails.
 func (in *ingester) prefetch(running, finishing context.Context, p Prefetcher) error {
-	store := func(batch Batch) error {
-		if batch.Position != nil {
-			return in.store(running, finishing, batch)
-		}
-		err := in.commit(finishing, batch, alone)
-		if crowded(err) {
-			return errCrowded
-		}
-		return Fatal(err)
-	}
 	for {
 		if err := in.awaitRoom(running); err != nil {
 			return err
 		}
-		inHand, err := in.pump(running, finishing, p, store)
+		window, err := in.held.takeWindow(running)
+		if err != nil {
+			return Fatal(err)
+		}
+		in.capacity = min(in.capacity, cmp.Or(window, in.capacity))
+		batches := 0
+		inHand, err := in.pump(running, finishing, p, func(batch Batch) error {
+			if batch.Position != nil {
+				return in.store(running, finishing, batch)
+			}
+			if batches++; window > 0 && batches > patience {
+				return errCrowded // so that the next round has the full window
+			}
+			if err := in.commit(finishing, batch, alone); !crowded(err) {
+				return Fatal(err)
+			}
+			return errCrowded
+		})
 		if !errors.Is(err, errCrowded) && running.Err() == nil {
 			return err
 		}
@@ -88,11 +95,19 @@ func (in *ingester) unload(running, finishing context.Context, batch Batch) erro
 		}
 		return in.unload(running, finishing, second)
 	}
-	// Holding smaller pieces could fill the disk so that none could be moved on.
+	// Holding smaller pieces could fill the disk so that none could be moved on. So the batch
+	// waits in hand, and if the run ends meanwhile, the next takes fewer.
+	if err := in.held.leaveWindow(finishing, max(len(batch.Messages)/8, 1)); err != nil {
+		return Fatal(err)
+	}
 	if err := in.release(running, finishing); err != nil {
 		return err
 	}
-	return in.storePieces(running, finishing, batch.Messages, func(_, _ int) step { return alone })
+	if err := in.storePieces(running, finishing, batch.Messages, func(_, _ int) step { return alone }); err != nil {
+		return err
+	}
+	_, err := in.held.takeWindow(finishing)
+	return Fatal(err)
 }
 
 // release moves all that is held to the destination, waiting for room until running ends.
@@ -149,6 +164,7 @@ func (in *ingester) awaitRoom(ctx context.Context) error {
 // checkQueue returns ErrFull if the destination is a queue at its limit, and keeps each Read
 // within the queue's MaxLength.
 func (in *ingester) checkQueue() error {
+	in.capacity = in.MaxCount
 	q, ok := in.to.(*millrace.Queue)
 	if !ok {
 		return nil

@@ -1,6 +1,7 @@
 package connect_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -135,8 +136,8 @@ func TestPrefetcherHoldsMoreThanOneTransactionTakes(t *testing.T) {
 }
 
 func TestPrefetcherHoldsAMessageOverTheBrokersLimit(t *testing.T) {
-	dir, large := t.TempDir(), strings.Repeat("x", 2000)
-	p := &pusher{msgs: kit.Messages("a", large, "b")}
+	dir, long := t.TempDir(), strings.Repeat("x", 2000)
+	p := &pusher{msgs: kit.Messages("a", long, "b")}
 	b := kit.Open(t, dir, &millrace.Options{MaxMessageBytes: 1000})
 	q := kit.Must(b.DeclareQueue("q", millrace.QueueConfig{}))
 	for range 3 {
@@ -150,16 +151,13 @@ func TestPrefetcherHoldsAMessageOverTheBrokersLimit(t *testing.T) {
 	stop := ingest(t, b, p, q)
 	connecttest.Eventually(t, "the held messages", func() bool { return kit.Must(q.Stats()).Ready == 3 })
 	kit.Check(stop())
-	kit.WantBodies(t, kit.Drain(q), "a", large, "b")
+	kit.WantBodies(t, kit.Drain(q), "a", long, "b")
 }
 
 // Nothing can be held on a full disk, so the first run gives messages back. The rest take none.
 func TestPrefetcherThroughAFullDisk(t *testing.T) {
 	dir := t.TempDir()
-	msgs, want := numbered(3000, 3000)
-	for i := range msgs {
-		msgs[i].Body = make([]byte, 4096)
-	}
+	msgs, want := large(3000)
 	p := &pusher{msgs: msgs}
 	var log connecttest.Log
 	for run := range 26 {
@@ -183,6 +181,51 @@ func TestPrefetcherThroughAFullDisk(t *testing.T) {
 	}
 	if t.Logf("%d runs gave messages back", p.returns); p.returns > 10 {
 		t.Fail()
+	}
+}
+
+// large returns n numbered messages of 4 KiB, and their keys.
+func large(n int) ([]millrace.Message, []string) {
+	msgs, keys := numbered(n, n)
+	for i := range msgs {
+		msgs[i].Body = bytes.Repeat([]byte("x"), 4096)
+	}
+	return msgs, keys
+}
+
+// The disk has room to spare, but not for all that one run would take.
+func TestPrefetcherWithAWindowLargerThanTheDisk(t *testing.T) {
+	msgs, _ := large(3000)
+	dir, p := t.TempDir(), &pusher{msgs: msgs}
+	var log connecttest.Log
+	for range 25 {
+		b := kit.Open(t, dir, &millrace.Options{MaxDiskBytes: 8 << 20, Logger: quiet})
+		q, full := kit.Must(b.DeclareQueue("q", millrace.QueueConfig{MaxBytes: 10_000})), log.Count("full")
+		stop := connecttest.Run(t, func(ctx context.Context) error {
+			return connect.Ingest(ctx, b, "in", p, q, connect.Options{MaxBackoff: 5 * time.Millisecond, Logger: log.Logger()})
+		})
+		connecttest.Eventually(t, "the queue to fill", func() bool { return log.Count("full") > full })
+		stop()
+		kit.Check(b.Close())
+	}
+	if t.Logf("%d runs gave messages back", p.returns); p.returns > 10 {
+		t.Fail()
+	}
+}
+
+func TestBatchWithAPositionLargerThanTheDisk(t *testing.T) {
+	b := kit.Open(t, t.TempDir(), &millrace.Options{MaxDiskBytes: 8 << 20, Logger: quiet})
+	q := kit.Must(b.DeclareQueue("q", millrace.QueueConfig{}))
+	msgs, want := large(1000)
+	defer connecttest.Run(t, func(ctx context.Context) error {
+		return connect.Ingest(ctx, b, "in", &feed{msgs: msgs}, q, connect.Options{MaxBackoff: 5 * time.Millisecond, Logger: quiet})
+	})()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	for _, key := range want {
+		d := kit.Must(q.Receive(ctx))
+		kit.Check(d.Ack())
+		kit.WantEqual(t, d.Key, key)
 	}
 }
 

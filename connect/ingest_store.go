@@ -35,6 +35,8 @@ func (in *ingester) store(running, finishing context.Context, batch Batch) error
 				in.position = batch.Position
 			}
 			return nil
+		case errors.Is(err, millrace.ErrFull) && in.outgrowsDisk(batch) && in.shrink(size):
+			return errBatchTooLarge
 		case errors.Is(err, millrace.ErrFull):
 			if !in.waitForRoom(running, waits, err) {
 				return err
@@ -64,6 +66,24 @@ func (in *ingester) waitForRoom(ctx context.Context, waits int, full error) bool
 		return pause.For(ctx, in.MinBackoff>>(brief-waits)) == nil
 	}
 	return in.backOff(ctx, waits-brief+1, full)
+}
+
+// outgrowsDisk reports whether a batch with a position is so large a share of MaxDiskBytes
+// that it might not fit even when the broker is empty.
+func (in *ingester) outgrowsDisk(b Batch) bool {
+	info, err := in.broker.Info()
+	if err != nil || info.MaxDiskBytes == 0 || b.Position == nil || b.size() < 2 {
+		return false
+	}
+	const overhead = 64 // roughly, of a message's other fields
+	size := overhead * b.size()
+	for _, m := range b.Messages {
+		size += len(m.Body)
+	}
+	for _, r := range b.Rejected {
+		size += len(r.Message.Body)
+	}
+	return int64(size) > info.MaxDiskBytes/64
 }
 
 func (b Batch) size() int { return len(b.Messages) + len(b.Rejected) }

@@ -53,7 +53,7 @@ func TestMadeAgain(t *testing.T) {
 // The server's clock is real, so this watches for the signal and not for a redelivery.
 func TestMessagesInHandAreKeptAlive(t *testing.T) {
 	f := start(t, jetstream.StreamConfig{})
-	f.put("events.a", "1")
+	f.put("1")
 	acks := kit.Must(f.js.Conn().SubscribeSync("$JS.ACK.>"))
 	kit.Check(f.js.Conn().Flush())
 	r := kit.Must(f.through(jetstream.ConsumerConfig{AckWait: 200 * time.Millisecond}).Open(t.Context(), nil))
@@ -89,16 +89,16 @@ func TestPullsThatEndAtTheirBytes(t *testing.T) {
 
 func TestStreamThatLimitsItsConsumers(t *testing.T) {
 	f := start(t, jetstream.StreamConfig{ConsumerLimits: jetstream.StreamConsumerLimits{InactiveThreshold: 10 * time.Second, MaxAckPending: 1}})
-	f.put("events.a", "1", "2")
+	f.put("1", "2")
 	kit.WantBodies(t, f.ids(), "1", "2")
 }
 
 func TestRetentionThatOvertakesTheSourceIsLogged(t *testing.T) {
 	f, b := start(t, jetstream.StreamConfig{MaxMsgs: 2}), bridgetest.Memory(t)
-	f.put("events.a", "0", "1", "2")
+	f.put("0", "1", "2")
 	bridgetest.Ingest(t, b, f.source(), 2)
 	kit.WantEqual(t, f.log.String(), "")
-	f.put("events.a", "3", "4", "5")
+	f.put("3", "4", "5")
 	kit.WantBodies(t, bridgetest.IDs(bridgetest.Ingest(t, b, f.source(), 4)), "1", "2", "4", "5")
 	kit.WantEqual(t, f.log.Count("removed messages"), 1)
 }

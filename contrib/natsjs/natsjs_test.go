@@ -80,9 +80,9 @@ func (f *far) ids() []string {
 	return bridgetest.IDs(bridgetest.Ingest(f.t, bridgetest.Memory(f.t), f.source(), f.stored()))
 }
 
-func (f *far) put(subject string, ids ...string) {
+func (f *far) put(ids ...string) {
 	for _, id := range ids {
-		kit.Must(f.js.Publish(f.t.Context(), subject, nil, jetstream.WithMsgID(id)))
+		kit.Must(f.js.Publish(f.t.Context(), "events.a", nil, jetstream.WithMsgID(id)))
 	}
 }
 
@@ -174,11 +174,11 @@ func TestSilenceIsAnOutage(t *testing.T) {
 
 func TestSourceStartsAfreshOnANewStream(t *testing.T) {
 	f, b := start(t, jetstream.StreamConfig{}), bridgetest.Memory(t)
-	f.put("events.a", "1", "2")
+	f.put("1", "2")
 	bridgetest.Ingest(t, b, f.source(), 2)
 	kit.Check(f.js.DeleteStream(t.Context(), "EVENTS"))
 	kit.Must(f.js.CreateStream(t.Context(), f.config))
-	f.put("events.a", "3", "4", "5")
+	f.put("3", "4", "5")
 	kit.WantBodies(t, bridgetest.IDs(bridgetest.Ingest(t, b, f.source(), 5)), "1", "2", "3", "4", "5")
 }
 
@@ -188,7 +188,7 @@ func TestWorkQueueThroughAConsumer(t *testing.T) {
 	kit.WantErr(t, err, millrace.ErrInvalid)
 
 	kit.Must(f.stream().CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "edge", AckWait: 100 * time.Millisecond, MaxRequestBatch: 10}))
-	f.put("events.a", "", "", "")
+	f.put("", "", "")
 	source := kit.Must(natsjs.NewSource(natsjs.SourceConfig{Server: f.address, Stream: "EVENTS", Consumer: "edge"}))
 	r := kit.Must(source.Open(t.Context(), nil))
 	unacked := kit.Must(r.Read(t.Context(), 1)).Messages[0]
