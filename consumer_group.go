@@ -153,6 +153,7 @@ func (r *Record) receipt() group.Receipt {
 // decode fills r, which is zero.
 func (r *Record) decode(p *group.Polled) error {
 	r.Position, r.Topic, r.assignment = Position{p.Assignment.Partition, p.Offset}, p.Assignment.Topic, p.Assignment
+	r.appended = p.Record.Appended()
 	return Permanent(undecodable(p.Record.Fill(r.stored(), nil)))
 }
 

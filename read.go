@@ -108,7 +108,7 @@ func (t *Topic) yieldBlock(ctx context.Context, r *topic.Reader, borrow bool, yi
 			break
 		}
 		var err error
-		record.Offset = offset
+		record.Offset, record.appended = offset, stored.Appended()
 		if borrow {
 			err = stored.Borrow(record.stored(), nil)
 		} else {

@@ -68,9 +68,15 @@ type Position struct {
 type Record struct {
 	Message
 	Position
-	Topic      string
+	Topic string
+
+	appended   int64             // in Unix nanoseconds
 	assignment *group.Assignment // which group and assignment delivered it
 }
+
+// Appended returns when the broker appended the record, by its own clock. Retention and
+// [AtTime] go by this, whatever the message's Time.
+func (r Record) Appended() time.Time { return time.Unix(0, r.appended) }
 
 // Publish appends all of msgs, or none. A keyed message goes to the partition that
 // Kafka's Java client would pick; keyless ones are spread evenly.
