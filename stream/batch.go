@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/stream/internal/state"
 )
 
 // The headers that a job adds to what it sets aside. The message is otherwise the
@@ -16,15 +17,20 @@ import (
 const (
 	HeaderReason    = "stream-reason" // one of the reasons below
 	HeaderCause     = "stream-cause"  // the details, for people
-	HeaderTopic     = "stream-topic"  // these three are missing from the result of a window
+	HeaderTopic     = "stream-topic"  // these three are missing from what no record led to, such as the result of a window
 	HeaderPartition = "stream-partition"
 	HeaderOffset    = "stream-offset"
 )
 
+// HeaderWatermark is on a message that a job publishes with a time ahead of those that may
+// follow it. It holds how far event time had really come, in the format of RFC 3339, and a
+// job that reads the message moves its clock no further.
+const HeaderWatermark = "stream-watermark"
+
 // The values of [HeaderReason].
 const (
 	ReasonUndecodable = "undecodable" // the codec refused the body
-	ReasonLate        = "late"        // it missed a join, or at least one of its windows
+	ReasonLate        = "late"        // it missed a join, a session, a Distinct or at least one of its windows
 	ReasonBadTime     = "bad-time"    // beyond Config.MaxAhead, or not from the years 1900 to 2115
 	ReasonKeyless     = "keyless"     // it came to a join with no key
 	ReasonTombstone   = "tombstone"   // no end of the job can take a tombstone from its topic
@@ -33,23 +39,35 @@ const (
 
 // batch is the transaction in progress, and the output that it has gathered.
 type batch struct {
-	state      *millrace.Table
+	state.Batch
 	dead, late millrace.Destination
-	serial     int64 // the last number given out to name a row; the clock stores it
+	now        time.Time
 
-	tx    *millrace.Tx
-	now   time.Time
-	limit int // of work
-	work  int // records taken, results emitted and rows expired
-	bytes int // a rough count of output and state
-
-	record   *millrace.Record // on its way through the steps; nil while a window closes
-	seen     int64            // the clock of its partition
+	record   *millrace.Record // on its way through the steps; nil while a step fires
+	clock    int64            // of its partition
+	bound    int64            // of its stamp
 	putAside bool             // it has been set aside, which happens once at most
+	latest   subject          // it outlasts the batch, to explain a failure
 
 	outboxes []outbox
 	outboxOf map[millrace.Destination]int
 	bodies   []byte
+}
+
+// subject is what a batch is working on: a record, a key of a timed step, or neither.
+type subject struct {
+	record *millrace.Record
+	step   *step
+	key    string
+}
+
+func (s subject) explain(err error) error {
+	if r := s.record; r != nil {
+		return fmt.Errorf("stopped at offset %d of partition %d of topic %q: %w", r.Offset, r.Partition, r.Topic, err)
+	} else if s.step != nil {
+		return fmt.Errorf("stopped at key %.300q of %s: %w", s.key, describeStep(s.step.name, s.step.shape), err)
+	}
+	return err
 }
 
 type outbox struct {
@@ -57,44 +75,34 @@ type outbox struct {
 	messages []millrace.Message
 }
 
-// A batch ends on reaching this many bytes for each record of its limit, or maxBytes.
-// One record can take it past that, since all that comes of a record is atomic.
-const (
-	bytesPerRecord = 1 << 10
-	maxBytes       = 4 << 20
-	cellBytes      = 64 // the least that a cached value is taken to cost
-)
-
 func (b *batch) begin(tx *millrace.Tx, limit int) {
-	b.tx, b.now, b.limit, b.work, b.bytes = tx, time.Now(), limit, 0, 0
+	b.Begin(tx, limit)
+	b.now, b.latest = time.Now(), subject{}
 }
 
-func (b *batch) full() bool {
-	return b.work >= b.limit || b.bytes >= min(b.limit*bytesPerRecord, maxBytes)
+// takeRecord begins the work on a record.
+func (b *batch) takeRecord(r *millrace.Record, clock, bound int64) {
+	b.record, b.clock, b.bound, b.putAside = r, clock, bound, false
+	b.latest, b.Work = subject{record: r}, b.Work+1
+}
+
+// takeResult begins the work on what has fallen due for one key of a step.
+func (b *batch) takeResult(s *step, key string) {
+	b.latest, b.Work = subject{step: s, key: key}, b.Work+1
 }
 
 // end keeps the buffers for the next batch, unless they have grown beyond one.
 func (b *batch) end() {
-	b.tx, b.record, b.bodies = nil, nil, b.bodies[:0]
+	b.Tx, b.record, b.bodies = nil, nil, b.bodies[:0]
 	spare := 0
 	for i := range b.outboxes {
 		o := &b.outboxes[i]
 		clear(o.messages)
 		o.messages, spare = o.messages[:0], spare+cap(o.messages)
 	}
-	if spare > maxBytes/cellBytes || cap(b.bodies) > 2*maxBytes {
+	if spare > state.MaxBytes/state.CellBytes || cap(b.bodies) > 2*state.MaxBytes {
 		b.outboxes, b.outboxOf, b.bodies = nil, nil, nil
 	}
-}
-
-func (b *batch) nextSerial() int64 {
-	b.serial++
-	return b.serial
-}
-
-func (b *batch) put(key string, value []byte) error {
-	b.bytes += len(key) + len(value)
-	return b.tx.Put(b.state, key, value)
 }
 
 // encode returns the bytes of v, which last until the batch ends.
@@ -117,6 +125,24 @@ func (b *batch) message(at label, body []byte) millrace.Message {
 	return m
 }
 
+// markIfAhead sets HeaderWatermark on a message whose time is after its record was appended,
+// or after the watermark of a step that may yet emit earlier values to the same stream.
+// Without it, a job that reads the message later would take those that follow for late.
+func (b *batch) markIfAhead(to millrace.Destination, m *millrace.Message, deferring []*step) {
+	if _, toQueue := to.(*millrace.Queue); toQueue || b.record == nil {
+		return
+	}
+	bound := b.bound
+	for _, s := range deferring {
+		bound = min(bound, max(s.cutoff+s.grace, firstTime.UnixNano()))
+	}
+	if watermark := timeAt(bound); m.Time.After(watermark) {
+		headers := make(map[string]string, len(m.Headers)+1)
+		maps.Copy(headers, m.Headers)
+		m.Headers, headers[HeaderWatermark] = headers, watermark.Format(time.RFC3339Nano)
+	}
+}
+
 func (b *batch) send(to millrace.Destination, m *millrace.Message) {
 	i, ok := b.outboxOf[to]
 	if !ok {
@@ -127,7 +153,7 @@ func (b *batch) send(to millrace.Destination, m *millrace.Message) {
 		b.outboxOf[to] = i
 	}
 	b.outboxes[i].messages = append(b.outboxes[i].messages, *m)
-	b.bytes += cellBytes + sizeOf(m)
+	b.Bytes += state.CellBytes + sizeOf(m)
 }
 
 func (b *batch) publish() error {
@@ -135,7 +161,7 @@ func (b *batch) publish() error {
 		if len(o.messages) == 0 {
 			continue
 		}
-		if err := b.tx.Publish(o.to, o.messages...); err != nil {
+		if err := b.Tx.Publish(o.to, o.messages...); err != nil {
 			return err
 		}
 	}

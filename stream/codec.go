@@ -2,6 +2,7 @@ package stream
 
 import (
 	"encoding/json"
+	"fmt"
 	"strconv"
 )
 
@@ -49,4 +50,13 @@ func Int64() Codec[int64] {
 		Append: func(dst []byte, v int64) ([]byte, error) { return strconv.AppendInt(dst, v, 10), nil },
 		Decode: func(data []byte) (int64, error) { return strconv.ParseInt(string(data), 10, 64) },
 	}
+}
+
+// decodeState decodes a value that the job, or its program, has stored.
+func decodeState[T any](codec Codec[T], key string, data []byte) (T, error) {
+	v, err := codec.Decode(data)
+	if err != nil {
+		return v, fmt.Errorf("what is stored for key %.300q is not a %T: %w", key, v, err)
+	}
+	return v, nil
 }

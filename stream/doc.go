@@ -7,9 +7,12 @@
 //
 //	[Stream.Filter], [Stream.KeyBy], [Map], [FlatMap], [Merge], [Events]   one value at a time
 //	[Count], [Aggregate], [Lookup]                                         by key, in a [Table]
-//	[CountIn], [SumIn], [AggregateIn]                                      by key and [Window]
-//	[Join]                                                                 two streams, near in time
+//	[CountIn], [SumIn], [AggregateIn], [SessionsIn]                        by key and [Window] or [Session]
+//	[Join], [LeftJoin], [Stream.Distinct]                                  values [Within] a span of time
 //	[Stream.To], [Stream.Route], [Stream.ToTable]                          the ends
+//
+// Windows, sessions, joins and Distinct are the timed steps. They keep state until event
+// time has passed it.
 //
 // # Exactly once
 //
@@ -17,29 +20,32 @@
 // it publishes are one transaction. If that fails or the process dies, the batch is
 // done again, so the functions given to steps may be called more than once for a
 // record. They must have no other effect, must not change their arguments (but for an
-// aggregate), and must not call [millrace.Broker.Update]. A panic in one goes on to the
-// caller of Run.
+// aggregate), and must not call [millrace.Broker.Update].
 //
-// State is in tables, and memory holds one batch however many keys there are. One
-// goroutine runs the whole job, so a change of key needs no topic in between.
+// State is in tables, and memory has a bound however many keys there are. One
+// goroutine runs all the steps, so a change of key needs no topic in between.
 //
 // # Event time
 //
-// Each value has a key and a time, which start as those of its record. Each partition
-// has a clock, the latest time among the records read from it. A record is late if it
-// is further behind its own partition's clock than a step's grace allows, so the order
-// in which partitions are read makes no record late.
+// Each value has a key and a time, which start as those of its record. A job takes next
+// the earliest record at the head of any of its partitions.
 //
-// Windows close, and joins forget, by the slowest clock among the partitions that feed
-// the job's windows and joins. A partition with nothing to read for [Config.Idle] is
-// left out until it has more, and what it then brings for a closed window is late. When
-// all are idle the fastest clock counts, so the newest windows stay open until another
-// record comes. To close them anyway, see [Config.WallClock] and [Job.Seal].
+// Each partition has a clock, the latest time among the records read from it. No record
+// moves that past the moment when it was appended. A record is late if it is further behind
+// its own partition's clock than a step's grace allows, so the same records are late
+// whether they are read at once or a year later.
+//
+// The job's watermark is the slowest clock among the partitions that feed its timed steps.
+// Windows close, and joins forget, by that. A partition with nothing to read for
+// [Config.Idle] is left out until it has more, and what it then brings for a closed window
+// is late. When all are idle the fastest clock counts, so the newest windows stay open until
+// another record comes. To close them anyway, see [Config.WallClock] and [Job.Seal].
 //
 // # What a job cannot use
 //
 // A record that is undecodable, late or otherwise unusable is set aside in the queue
 // "<job>.dead", in the transaction of its batch, with headers that say why: see
-// [HeaderReason]. Any other failure stops the job just before the record that caused
-// it. A full destination makes the job wait.
+// [HeaderReason]. Any other failure, a panic included, stops the job just before the
+// record that caused it, with an error that names the record. A full destination makes
+// the job wait.
 package stream

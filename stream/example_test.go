@@ -94,7 +94,6 @@ func ExampleAggregateIn() {
 	defer broker.Close()
 	levels := must(broker.DeclareTopic("levels", millrace.TopicConfig{}))
 	peaks := must(broker.DeclareTopic("peaks", millrace.TopicConfig{}))
-	noon := time.Date(2024, 5, 1, 12, 0, 0, 0, time.UTC)
 	for minute, level := range []string{"31", "35", "33"} {
 		check(levels.Publish(ctx, millrace.Message{Key: "weir", Body: []byte(level), Time: noon.Add(time.Duration(minute) * time.Minute)}))
 	}
@@ -134,6 +133,106 @@ func ExampleJoin() {
 
 	fmt.Printf("%s\n", must(pairs.TryReceive()).Body)
 	// Output: The sluice? Open.
+}
+
+func ExampleLeftJoin() {
+	ctx := context.Background()
+	broker := must(millrace.Open("", &millrace.Options{InMemory: true}))
+	defer broker.Close()
+	orders := must(broker.DeclareTopic("orders", millrace.TopicConfig{}))
+	payments := must(broker.DeclareTopic("payments", millrace.TopicConfig{}))
+	reminders := must(broker.DeclareTopic("reminders", millrace.TopicConfig{}))
+	check(orders.Publish(ctx, afterNoon(0, "1", "flour"), afterNoon(2, "2", "bran")))
+	check(payments.Publish(ctx, afterNoon(9, "1", "900")))
+
+	job := stream.NewJob(broker, "unpaid", stream.Config{WallClock: true})
+	stream.LeftJoin(
+		stream.From(job, orders, stream.String()), stream.From(job, payments, stream.Int64()),
+		stream.Within{Name: "payment", Span: 15 * time.Minute},
+		func(order string, _ int64, paid bool) string {
+			if paid {
+				return ""
+			}
+			return order + " is unpaid"
+		},
+	).Filter(func(reminder string) bool { return reminder != "" }).To(reminders, stream.String())
+	check(job.Seal(ctx, noon.Add(time.Hour))) // a service would call Run
+
+	printRecords(ctx, reminders)
+	// Output: 12:17 2 bran is unpaid
+}
+
+func ExampleSessionsIn() {
+	ctx := context.Background()
+	broker := must(millrace.Open("", &millrace.Options{InMemory: true}))
+	defer broker.Close()
+	clicks := must(broker.DeclareTopic("clicks", millrace.TopicConfig{}))
+	visits := must(broker.DeclareTopic("visits", millrace.TopicConfig{}))
+	check(clicks.Publish(ctx, afterNoon(0, "ada", "/home"), afterNoon(20, "ada", "/flour"), afterNoon(55, "ada", "/basket")))
+
+	job := stream.NewJob(broker, "visits", stream.Config{})
+	concat := func(a, b string) string { return a + b }
+	paths := stream.SessionsIn(stream.From(job, clicks, stream.String()),
+		stream.Session{Name: "visit", Gap: 30 * time.Minute}, stream.String(), concat, concat)
+	stream.Map(paths, func(visit stream.Windowed[string]) string {
+		return fmt.Sprint(visit.Value, " in ", visit.End.Sub(visit.Start))
+	}).To(visits, stream.String())
+	check(job.Seal(ctx, noon.Add(2*time.Hour)))
+
+	printRecords(ctx, visits)
+	// Output:
+	// 12:50 ada /home/flour in 20m0s
+	// 13:25 ada /basket in 0s
+}
+
+func ExampleStream_Distinct() {
+	ctx := context.Background()
+	broker := must(millrace.Open("", &millrace.Options{InMemory: true}))
+	defer broker.Close()
+	alarms := must(broker.DeclareTopic("alarms", millrace.TopicConfig{}))
+	pages := must(broker.DeclareTopic("pages", millrace.TopicConfig{}))
+	check(alarms.Publish(ctx, afterNoon(0, "weir", "high water"), afterNoon(4, "weir", "high water"), afterNoon(11, "weir", "high water")))
+
+	job := stream.NewJob(broker, "paging", stream.Config{})
+	stream.From(job, alarms, stream.String()).
+		Distinct(stream.Within{Name: "repeats", Span: 10 * time.Minute}, func(alarm string) string { return alarm }).
+		To(pages, stream.String())
+	check(job.CatchUp(ctx))
+
+	printRecords(ctx, pages)
+	// Output:
+	// 12:00 weir high water
+	// 12:11 weir high water
+}
+
+func ExampleWindow_location() {
+	ctx := context.Background()
+	broker := must(millrace.Open("", &millrace.Options{InMemory: true}))
+	defer broker.Close()
+	sales := must(broker.DeclareTopic("sales", millrace.TopicConfig{}))
+	days := must(broker.DeclareQueue("days", millrace.QueueConfig{}))
+	check(sales.Publish(ctx, millrace.Message{Key: "flour", Time: time.Date(2024, 3, 31, 12, 0, 0, 0, time.UTC)}))
+
+	job := stream.NewJob(broker, "daily", stream.Config{})
+	day := stream.Window{Name: "day", Size: 24 * time.Hour, Location: must(time.LoadLocation("Europe/Berlin"))}
+	stream.CountIn(stream.From(job, sales, stream.Bytes()), day).To(days, stream.JSON[stream.Windowed[int64]]())
+	check(job.Seal(ctx, noon))
+
+	fmt.Printf("%s\n", must(days.TryReceive()).Body)
+	// Output: {"key":"flour","start":"2024-03-31T00:00:00+01:00","end":"2024-04-01T00:00:00+02:00","value":1}
+}
+
+var noon = time.Date(2024, 5, 1, 12, 0, 0, 0, time.UTC)
+
+func afterNoon(minutes time.Duration, key, body string) millrace.Message {
+	return millrace.Message{Key: key, Body: []byte(body), Time: noon.Add(minutes * time.Minute)}
+}
+
+func printRecords(ctx context.Context, topic *millrace.Topic) {
+	for r, err := range topic.Read(ctx, millrace.ReadOptions{}) {
+		check(err)
+		fmt.Printf("%s %s %s\n", r.Time.Format("15:04"), r.Key, r.Body)
+	}
 }
 
 // must and check stand for a program's own handling of errors.

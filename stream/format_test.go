@@ -65,9 +65,27 @@ func (r *rig) restore(file string) (stored storedJob) {
 }
 
 func TestStateOfFormat1CarriesOn(t *testing.T) {
+	named := func(name string) stream.Window {
+		return stream.Window{Name: name, Size: minutes.Size, Grace: minutes.Grace}
+	}
+	for _, windows := range [][2]stream.Window{{minutes, minutes}, {named("count"), minutes}, {named("count"), named("sum")}} {
+		for _, size := range []int{1, 0} {
+			withRig(t, func(r *rig) {
+				stored := r.restore("testdata/format1.json")
+				j := r.storedSteps(stream.Config{BatchSize: size}, windows[0], windows[1], func(string) bool { return true })
+				kit.Check(j.CatchUp(r.Context()))
+				kit.Check(j.Seal(r.Context(), time.Unix(1000, 0)))
+				kit.WantBodies(r, r.sortedOut(), stored.Rest...)
+				kit.WantEqual(r, r.stateRows(), 4)
+			})
+		}
+	}
+}
+
+func TestStateOfANewerFormatIsRefused(t *testing.T) {
 	withRig(t, func(r *rig) {
-		stored := r.restore("testdata/format1.json")
-		kit.Check(r.storedSteps(stream.Config{}, minutes, minutes, func(string) bool { return true }).Seal(r.Context(), time.Unix(1000, 0)))
-		kit.WantBodies(r, r.sortedOut(), stored.Rest...)
+		state := kit.Must(r.broker.DeclareTable("job.state"))
+		kit.Check(r.broker.Update(r.Context(), func(tx *millrace.Tx) error { return tx.Put(state, "s", []byte(`{"format":3}`)) }))
+		kit.WantErr(r, r.counter(stream.Config{}, minutes).CatchUp(r.Context()), millrace.ErrConflict)
 	})
 }

@@ -10,12 +10,13 @@ import (
 	"time"
 
 	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/stream/internal/state"
 )
 
 // Config configures a job. A zero field means the default stated.
 type Config struct {
 	From      millrace.Start // where to begin in a topic that is new to the job; default Oldest
-	BatchSize int            // the most records in a transaction; default 8,192; a job never waits to fill one
+	BatchSize int            // the most records in a transaction; default 8,192; a job never waits to fill one; its memory is in proportion
 
 	DeadLetter millrace.Destination // for what is set aside; default the queue "<job>.dead"
 	Late       millrace.Destination // for late records; default DeadLetter
@@ -28,9 +29,8 @@ type Config struct {
 	// partition is idle. It suits records that are published as they happen.
 	WallClock bool
 
-	// MaxAhead is how far ahead of the wall clock a record on its way to a window or a
-	// join may be dated. One beyond that is set aside, since it would make all that
-	// follow it late. The default is a minute.
+	// MaxAhead is how much later than it was appended a record on its way to a timed step
+	// may be dated. One beyond that is set aside. The default is a minute.
 	MaxAhead time.Duration
 
 	Logger *slog.Logger // told of full destinations, gaps and damage; default slog.Default()
@@ -39,10 +39,15 @@ type Config struct {
 // Job is a pipeline and its progress. Describe it from one goroutine, before it runs.
 // A mistake in the description is [millrace.ErrInvalid] from the method that runs it.
 //
-// Its offsets are those of the consumer group that has its name, and its windows and
-// joins are in the table "<job>.state". It declares both. To run it with other windows
-// or joins than it has stored is [millrace.ErrConflict] until [Job.Reset]; their grace,
-// and all other steps, may change.
+// Its offsets are those of the consumer group that has its name, which it joins once for
+// each partition. The state of its timed steps (windows, sessions, joins and Distinct) is
+// in the table "<job>.state". It declares both.
+//
+// Between runs, timed steps may change their order and their grace, and all other steps
+// may change freely. A timed step with a Name may also be added, or removed with its
+// state, and one that has none may be given one. Any other change to them is
+// [millrace.ErrConflict] until [Job.Reset]. Two that are alike in all but their functions
+// must have names.
 type Job struct {
 	broker  *millrace.Broker
 	name    string
@@ -50,7 +55,7 @@ type Job struct {
 	mistake error // the first in the description
 
 	sources []*source
-	keepers []keeper // each after those that feed it
+	steps   []*step // the timed ones, each after those that feed it
 	tables  []cache
 	ends    int
 
@@ -82,7 +87,7 @@ func (j *Job) require(ok bool, otherwise string) {
 // of the same name is running. After any return the job can be run again, and goes on
 // from its last batch.
 func (j *Job) Run(ctx context.Context) error {
-	err := j.with(func(r *runner) error { return r.follow(ctx) })
+	err := j.with(ctx, func(r *runner) error { return r.follow(ctx) })
 	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		return nil
 	}
@@ -92,16 +97,18 @@ func (j *Job) Run(ctx context.Context) error {
 // CatchUp is Run that returns once it has processed all that its topics held when it
 // began, or with ctx's error.
 func (j *Job) CatchUp(ctx context.Context) error {
-	return j.with(func(r *runner) error { return r.catchUp(ctx) })
+	return j.with(ctx, func(r *runner) error { return r.catchUp(ctx) })
 }
 
 // Seal is CatchUp that then declares the input complete up to a time. Windows that end
 // by then close without waiting for their grace, and records for them are late from
-// then on.
+// then on. A time more than [Config.MaxAhead] from now is [millrace.ErrInvalid].
 func (j *Job) Seal(ctx context.Context, until time.Time) error {
-	return j.with(func(r *runner) error {
+	return j.with(ctx, func(r *runner) error {
 		if !usable(until) {
 			return fmt.Errorf("%w: cannot seal until %v, which is %s", millrace.ErrInvalid, until, unusable)
+		} else if ahead := time.Until(until); ahead > j.config.MaxAhead {
+			return fmt.Errorf("%w: cannot seal until %v, which is %v ahead: every record until then would be late", millrace.ErrInvalid, until, ahead.Round(time.Second))
 		}
 		if err := r.catchUp(ctx); err != nil {
 			return err
@@ -111,12 +118,12 @@ func (j *Job) Seal(ctx context.Context, until time.Time) error {
 }
 
 // Reset makes the job start again from a place in its topics. In one transaction it
-// forgets its windows, joins and clocks, and empties each [Table] that it writes. What
+// forgets its timed steps and clocks, and empties each [Table] that it writes. What
 // it has published stays, and is published again. The job must not be running.
 func (j *Job) Reset(ctx context.Context, from millrace.Start) error {
-	return j.with(func(r *runner) error {
+	return j.with(ctx, func(r *runner) error {
 		return j.broker.Update(ctx, func(tx *millrace.Tx) error {
-			err := errors.Join(tx.Clear(j.batch.state), tx.Seek(r.input.group, from))
+			err := errors.Join(tx.Clear(j.batch.Table), tx.Seek(r.input.group, from))
 			for _, t := range j.tables {
 				err = errors.Join(err, t.reset(tx))
 			}
@@ -125,10 +132,8 @@ func (j *Job) Reset(ctx context.Context, from millrace.Start) error {
 	})
 }
 
-var errRunning = fmt.Errorf("%w: it is running already, or its group has another member", millrace.ErrConflict)
-
 // with calls work as the job's only runner.
-func (j *Job) with(work func(*runner) error) (err error) {
+func (j *Job) with(ctx context.Context, work func(*runner) error) (err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("job %q: %w", j.name, err)
@@ -142,16 +147,21 @@ func (j *Job) with(work func(*runner) error) (err error) {
 		return j.mistake
 	} else if j.ends == 0 {
 		return fmt.Errorf("%w: no stream leads to a destination or a table", millrace.ErrInvalid)
+	} else if err := checkTwins(j.steps); err != nil {
+		return err
 	}
 	r, err := j.start()
 	if err != nil {
 		return err
 	}
 	defer r.stop()
+	if err := r.input.open(ctx); err != nil {
+		return err
+	}
 	return work(r)
 }
 
-// start declares what the job needs, and joins its group.
+// start declares what the job needs.
 func (j *Job) start() (*runner, error) {
 	var topics []string
 	for _, s := range j.sources {
@@ -159,7 +169,7 @@ func (j *Job) start() (*runner, error) {
 	}
 	// Declaring would change the topics of a job that is running.
 	if group, err := j.broker.Group(j.name); err == nil {
-		if err := wantMembers(group, 0); err != nil {
+		if err := wantNoMembers(group); err != nil {
 			return nil, err
 		}
 	}
@@ -167,7 +177,7 @@ func (j *Job) start() (*runner, error) {
 	if err != nil {
 		return nil, err
 	}
-	state, err := j.broker.DeclareTable(j.name + ".state")
+	table, err := j.broker.DeclareTable(j.name + ".state")
 	if err != nil {
 		return nil, err
 	}
@@ -177,23 +187,16 @@ func (j *Job) start() (*runner, error) {
 			return nil, err
 		}
 	}
-	j.batch = batch{state: state, dead: dead, late: j.config.Late}
+	j.batch = batch{Batch: state.Batch{Table: table}, dead: dead, late: j.config.Late}
 	if isNil(j.batch.late) {
 		j.batch.late = dead
 	}
-	member, err := group.Join()
-	if err != nil {
-		return nil, err
-	}
-	if err := wantMembers(group, 1); err != nil {
-		return nil, errors.Join(err, member.Close())
-	}
-	return newRunner(j, input{group: group, member: member, log: j.config.Logger.With("job", j.name)}), nil
+	return newRunner(j, group), nil
 }
 
-func wantMembers(group *millrace.ConsumerGroup, n int) error {
+func wantNoMembers(group *millrace.ConsumerGroup) error {
 	info, err := group.Info()
-	if err == nil && info.Members != n {
+	if err == nil && info.Members > 0 {
 		return errRunning
 	}
 	return err

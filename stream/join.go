@@ -3,16 +3,38 @@ package stream
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
-	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/stream/internal/state"
 )
 
-// Within says which values of two streams belong together.
+// Within says which values are near each other in time, for a join or a Distinct.
 type Within struct {
+	Name  string        // identifies the step's state between runs; see [Job]
 	Span  time.Duration // the most that their times may differ, either way
 	Grace time.Duration // how far out of order a record may be; default 5 s; negative: not at all
+}
+
+// nearby is the part of an operator that keeps values, to find those within a span.
+type nearby struct {
+	*step
+	span  int64
+	store *state.WindowStore
+}
+
+func (n nearby) needsUpkeep(expired int64) bool { return n.store.NeedsUpkeep(expired) }
+func (n nearby) upkeep(expired int64) error     { return n.store.Upkeep(expired) }
+func (n nearby) flush() error                   { return n.store.Flush() }
+func (n nearby) finish(committed bool)          { n.store.Finish(committed) }
+func (n nearby) reset()                         { n.store.Reset() }
+
+// addStep adds the step that w describes, with a store that keeps values for some spans.
+func (w Within) addStep(in lineage, spec stepSpec, spans int64) (nearby, lineage) {
+	in.job.require(0 < w.Span && w.Span <= maxSpan, "Within needs a Span above zero, of ten years at most")
+	spec.name, spec.shape, spec.ownGrace = w.Name, fmt.Sprintf("%s within %v", spec.shape, w.Span), w.Grace
+	s, results := addStep(in, spec)
+	span := int64(w.Span)
+	return nearby{s, span, state.NewWindowStore(&s.Scope, span, spans*span, in.job.config.BatchSize)}, results
 }
 
 // Join returns a value for each pair from left and right that have the same key and are
@@ -21,146 +43,106 @@ type Within struct {
 //
 // Both streams need a codec: see [Stream.StoredAs]. A record with no key is set aside.
 func Join[L, R, U any](left *Stream[L], right *Stream[R], w Within, combine func(L, R) U) *Stream[U] {
-	j := left.job
-	j.require(0 < w.Span && w.Span <= maxSpan, "Within needs a Span above zero, of ten years at most")
-	j.require(left.codec.complete() && right.codec.complete(), "Join needs the codec of each stream; use StoredAs")
-	k := &join{span: int64(w.Span), fresh: map[string][]waiting{}}
-	out := &Stream[U]{lineage: keep(k, left.with(right.lineage), fmt.Sprintf("a join within %v", w.Span), w.Grace)}
-	left.then("Join", combine != nil, meet(k, "0", "1", left.codec, right.codec, out, combine))
-	right.then("Join", true, meet(k, "1", "0", right.codec, left.codec, out, func(r R, l L) U { return combine(l, r) }))
-	return out
+	left.job.require(combine != nil, "Join was given something that is nil")
+	store, results := w.addStep(left.with(right.lineage), stepSpec{function: "Join", shape: "a join"}, 1)
+	return newJoin(left, right, store, results, func(l L, r R, _ bool) U { return combine(l, r) })
 }
 
-// meet returns the step for one side of a join.
-func meet[T, P, U any](k *join, side, otherSide string, own Codec[T], other Codec[P], out *Stream[U], combine func(T, P) U) func(label, T) error {
+// LeftJoin is [Join] that also returns a value for each one from left that finds no partner.
+// That comes once, when the watermark is Grace past the end of its span, and has the time of
+// that end. Combine gets the zero R and false for it.
+func LeftJoin[L, R, U any](left *Stream[L], right *Stream[R], w Within, combine func(l L, r R, found bool) U) *Stream[U] {
+	left.job.require(combine != nil, "LeftJoin was given something that is nil")
+	// At the end of a left value's span, its earliest partner is two spans old.
+	store, results := w.addStep(left.with(right.lineage), stepSpec{function: "LeftJoin", shape: "a left join", deferred: true}, 2)
+	return newJoin(left, right, store, results, combine)
+}
+
+// join is the operator of Join and LeftJoin. A left join sets a timer for each left value
+// that has no partner when it comes, and looks again when that fires.
+type join[L, R, U any] struct {
+	nearby
+	timers  state.Timers
+	left    Codec[L]
+	combine func(L, R, bool) U
+	out     *Stream[U]
+}
+
+const (
+	leftSide  = '0'
+	rightSide = '1'
+)
+
+func newJoin[L, R, U any](left *Stream[L], right *Stream[R], store nearby, results lineage, combine func(L, R, bool) U) *Stream[U] {
+	s := store.step
+	k := &join[L, R, U]{nearby: store, timers: state.NewTimers(&s.Scope), left: left.codec, combine: combine, out: &Stream[U]{lineage: results}}
+	s.operator = k
+	left.job.require(left.codec.complete() && right.codec.complete(), s.function+" needs the codec of each stream; use StoredAs")
+	var unmatched *state.Timers
+	if s.deferred {
+		unmatched = &k.timers
+	}
+	left.then(s.function, true, meet(k.nearby, leftSide, rightSide, left.codec, right.codec, unmatched,
+		func(at label, l L, r R) error { return k.out.emit(at, combine(l, r, true)) }))
+	right.then(s.function, true, meet(k.nearby, rightSide, leftSide, right.codec, left.codec, nil,
+		func(at label, r R, l L) error { return k.out.emit(at, combine(l, r, true)) }))
+	return k.out
+}
+
+// meet returns the step for one side of a join. Unless unmatched is nil, it gets a timer for
+// each value that has no partner yet.
+func meet[T, P any](w nearby, side, otherSide byte, own Codec[T], other Codec[P], unmatched *state.Timers, pair func(label, T, P) error) func(label, T) error {
 	return func(at label, v T) error {
-		b, t := k.batch, at.time.UnixNano()
+		b, t := w.batch, at.time.UnixNano()
 		if at.key == "" && b.record != nil {
 			b.setAside(ReasonKeyless, "a join needs a key; use KeyBy")
 			return nil
-		} else if complete := k.complete(); t < complete {
-			b.setAside(ReasonLate, fmt.Sprintf("the join takes nothing from before %v", timeAt(complete)))
+		} else if w.setAsideIfLate(t) {
 			return nil
 		}
 		data, err := encode(b, own, v)
+		if err == nil {
+			err = w.store.Add(side, at.key, t, data)
+		}
 		if err != nil {
 			return err
 		}
-		k.add(k.shelf(side, at.key), waiting{t, data})
-		return k.near(k.shelf(otherSide, at.key), t, func(w waiting) error {
-			partner, err := decodeState(other, at.key, w.value)
-			if err != nil {
-				return err
+		found := false
+		err = w.store.Near(otherSide, at.key, t-w.span, t+w.span, func(partnerTime int64, stored []byte) (bool, error) {
+			partner, err := decodeState(other, at.key, stored)
+			if found = true; err == nil {
+				err = pair(label{at.key, timeAt(max(t, partnerTime))}, v, partner)
 			}
-			return out.emit(label{at.key, timeAt(max(t, w.time))}, combine(v, partner))
+			return true, err
 		})
+		if !found && unmatched != nil {
+			unmatched.Set(t+w.span+1, at.key, data)
+		}
+		return err
 	}
 }
 
-// join is the keeper of Join. A batch's values stay in memory until it ends, since a
-// transaction's scans slow down with each row that it has written.
-type join struct {
-	horizon
-	span  int64
-	fresh map[string][]waiting // by shelf, in order of time
-}
-
-type waiting struct {
-	time  int64
-	value []byte
-}
-
-// rowsPerExpiry is how many values fall due together, under one row.
-const rowsPerExpiry = 256
-
-// shelf is the prefix of the rows of one key on one side.
-func (k *join) shelf(side, key string) string {
-	return string(appendField([]byte(k.prefix+side), key))
-}
-
-func firstFrom(values []waiting, t int64) int {
-	i, _ := slices.BinarySearchFunc(values, t, func(w waiting, t int64) int { return cmp.Compare(w.time, t) })
-	return i
-}
-
-func (k *join) add(shelf string, w waiting) {
-	values := k.fresh[shelf]
-	k.fresh[shelf] = slices.Insert(values, firstFrom(values, w.time+1), w)
-	k.batch.bytes += cellBytes + 2*len(shelf) + len(w.value)
-}
-
-// near visits the values on a shelf that are within the span of t.
-func (k *join) near(shelf string, t int64, visit func(waiting) error) error {
-	b := k.batch
-	for row, err := range b.tx.Scan(b.state, millrace.Range{Prefix: shelf, From: rowKey(shelf, t-k.span)}) {
-		if err != nil {
-			return err
-		}
-		at, err := numberAfter(shelf, row.Key)
-		if err != nil {
-			return err
-		} else if at > t+k.span {
-			break
-		}
-		if err := visit(waiting{at, row.Value}); err != nil {
-			return err
-		}
+func (k *join[L, R, U]) fire() error {
+	t, ok, err := k.timers.Take()
+	if !ok {
+		return err
 	}
-	values := k.fresh[shelf]
-	for _, w := range values[firstFrom(values, t-k.span):firstFrom(values, t+k.span+1)] {
-		if err := visit(w); err != nil {
-			return err
-		}
+	k.batch.takeResult(k.step, t.Key)
+	end := t.Due - 1
+	if found, err := k.store.Has(rightSide, t.Key, end-2*k.span, end); found || err != nil {
+		return err
 	}
-	return nil
+	l, err := decodeState(k.left, t.Key, t.Value)
+	if err != nil {
+		return err
+	}
+	var none R
+	return k.out.emit(label{t.Key, timeAt(end)}, k.combine(l, none, false))
 }
 
-func (k *join) flush() error {
-	type stored struct {
-		time int64
-		key  string
-	}
-	var rows []stored
-	b := k.batch
-	for shelf, values := range k.fresh {
-		for _, w := range values {
-			key := rowKey(shelf, w.time, b.nextSerial())
-			if err := b.put(key, w.value); err != nil {
-				return err
-			}
-			rows = append(rows, stored{w.time, key})
-		}
-	}
-	slices.SortFunc(rows, func(a, b stored) int { return cmp.Compare(a.time, b.time) })
-	for some := range slices.Chunk(rows, rowsPerExpiry) {
-		var keys []byte
-		for _, row := range some {
-			keys = appendField(keys, row.key)
-		}
-		due := some[len(some)-1].time + k.span + 1
-		k.due = min(k.due, due)
-		if err := b.put(rowKey(k.dueKey(due), b.nextSerial()), keys); err != nil {
-			return err
-		}
-	}
-	return nil
-}
+func (k *join[L, R, U]) flush() error { return cmp.Or(k.nearby.flush(), k.timers.Flush()) }
 
-func (k *join) forget() { clear(k.fresh) }
-
-func (k *join) tidy() error {
-	b := k.batch
-	return k.eachDue(func(_ int64, row millrace.Row) error {
-		for keys := row.Value; len(keys) > 0; b.work++ {
-			key, rest, err := cutField(keys)
-			if keys = rest; err == nil {
-				err = b.tx.Delete(b.state, string(key))
-			}
-			if err != nil {
-				return err
-			}
-		}
-		b.bytes += len(row.Value)
-		return b.tx.Delete(b.state, row.Key)
-	})
+func (k *join[L, R, U]) finish(committed bool) {
+	k.nearby.finish(committed)
+	k.timers.Forget()
 }

@@ -17,127 +17,6 @@ import (
 	"github.com/millrace/millrace/stream"
 )
 
-// event is a record of the input. Times are in seconds.
-type event struct {
-	topic, partition int
-	key, name        string
-	time             int64
-	clock            int64 // the latest time in its partition, up to itself
-}
-
-// plan is a random job, and input for it.
-type plan struct {
-	size, hop, grace, span int64
-	partitions             int
-	events                 []event
-}
-
-func newPlan(rng *rand.Rand) plan {
-	p := plan{size: 1 + rng.Int64N(200), grace: 1 + rng.Int64N(20), span: 1 + rng.Int64N(8), partitions: 1 + rng.IntN(3)}
-	p.hop = max(p.size-rng.Int64N(2)*rng.Int64N(p.size), p.size/4, 1)
-	keys, now, clocks := 1+rng.IntN(60), int64(-100), map[[2]int]int64{}
-	for i := range 800 {
-		now += rng.Int64N(2)
-		e := event{topic: rng.IntN(2), partition: rng.IntN(p.partitions), key: fmt.Sprint("k", rng.IntN(keys)), name: fmt.Sprint(i, " ")}
-		// Partitions run at different times, and some records are beyond the grace.
-		e.time = now - 40*int64(e.partition+e.topic) - rng.Int64N(p.grace+3)
-		if rng.IntN(30) == 0 {
-			e.time -= rng.Int64N(2 * p.size)
-		}
-		if clock, ok := clocks[[2]int{e.topic, e.partition}]; ok {
-			e.clock = max(clock, e.time)
-		} else {
-			e.clock = e.time
-		}
-		clocks[[2]int{e.topic, e.partition}] = e.clock
-		p.events = append(p.events, e)
-	}
-	return p
-}
-
-// expected works out the job's output in memory, by brute force.
-func (p plan) expected() (lines []string) {
-	totals := map[string]int{}
-	windows, pairWindows := map[string][]string{}, map[string]int{}
-	joins := func(e event) bool { return e.time >= e.clock-p.grace }
-	for _, e := range p.events {
-		late := !joins(e)
-		if e.topic == 0 {
-			totals[e.key]++
-			lines = append(lines, fmt.Sprint("total ", e.key, " ", totals[e.key]))
-			for _, start := range p.starts(e.time) {
-				if start+p.size+p.grace <= e.clock {
-					late = true
-				} else {
-					id := fmt.Sprint("window ", e.key, "/", e.partition, " ", start)
-					windows[id] = append(windows[id], e.name)
-				}
-			}
-		}
-		if late {
-			lines = append(lines, e.name)
-		}
-		for _, o := range p.events {
-			if e.topic == 0 && o.topic == 1 && e.key == o.key && joins(e) && joins(o) && max(e.time-o.time, o.time-e.time) <= p.span {
-				lines = append(lines, "pair "+e.name+o.name)
-				for _, start := range p.starts(max(e.time, o.time)) {
-					pairWindows[fmt.Sprint("pairs ", e.key, " ", start)]++
-				}
-			}
-		}
-	}
-	for id, names := range windows {
-		lines = append(lines, id+" "+strings.Join(names, ""))
-	}
-	for id, n := range pairWindows {
-		lines = append(lines, fmt.Sprint(id, " ", n))
-	}
-	return lines
-}
-
-func (p plan) starts(t int64) (starts []int64) {
-	for start := t - p.size + 1; start <= t; start++ {
-		if start%p.hop == 0 {
-			starts = append(starts, start)
-		}
-	}
-	return starts
-}
-
-// describe builds the job. Tick is called for each line of output.
-func (p plan) describe(b *millrace.Broker, batchSize int, tick func()) (j *stream.Job, topics [2]*millrace.Topic) {
-	for i, name := range []string{"left", "right"} {
-		topics[i] = kit.Must(b.DeclareTopic(name, millrace.TopicConfig{Partitions: p.partitions}))
-	}
-	out := kit.Must(b.DeclareTopic("out", millrace.TopicConfig{}))
-	j = stream.NewJob(b, "job", stream.Config{BatchSize: batchSize, Late: out, Idle: time.Hour})
-	emit := func(lines *stream.Stream[string]) {
-		lines.Filter(func(string) bool { tick(); return true }).To(out, stream.String())
-	}
-	left, right := stream.From(j, topics[0], stream.String()), stream.From(j, topics[1], stream.String())
-	window := stream.Window{Size: time.Duration(p.size) * time.Second, Hop: time.Duration(p.hop) * time.Second, Grace: time.Duration(p.grace) * time.Second}
-
-	totals := stream.Count(left, stream.UseTable(j, kit.Must(b.DeclareTable("totals")), stream.Int64()))
-	emit(stream.Map(stream.Events(totals), func(e stream.Event[int64]) string { return fmt.Sprint("total ", e.Key, " ", e.Value) }))
-
-	// Joining names shows that parts are merged in order, which is defined within a partition.
-	byPartition := stream.Events(left).KeyBy(func(e stream.Event[string]) string { return e.Key + "/" + e.RoutingKey })
-	names := stream.AggregateIn(byPartition, window, stream.String(),
-		func(all string, e stream.Event[string]) string { return all + e.Value },
-		func(a, b string) string { return a + b })
-	emit(stream.Map(names, func(w stream.Windowed[string]) string {
-		return fmt.Sprint("window ", w.Key, " ", w.Start.Unix(), " ", w.Value)
-	}))
-
-	pairs := stream.Join(left, right, stream.Within{Span: time.Duration(p.span) * time.Second, Grace: window.Grace}, func(l, r string) string { return "pair " + l + r })
-	emit(pairs)
-	window.Grace = -1
-	emit(stream.Map(stream.CountIn(pairs, window), func(w stream.Windowed[int64]) string {
-		return fmt.Sprint("pairs ", w.Key, " ", w.Start.Unix(), " ", w.Value)
-	}))
-	return j, topics
-}
-
 // restarts runs a plan's job many times, on a simulated machine.
 type restarts struct {
 	plan
@@ -158,14 +37,14 @@ func (r *restarts) once(events []event, work func(*stream.Job, context.Context) 
 	ctx, cancel := context.WithCancel(r.t.Context())
 	defer cancel()
 	lines, stop := r.rng.IntN(600), []func(){cancel, disk.Freeze}[r.rng.IntN(2)]
-	j, topics := r.describe(b, 1+r.rng.IntN(1<<r.rng.IntN(7)), func() {
+	topics := r.declare(b, "")
+	j := r.describe(b, stream.Config{BatchSize: 1 + r.rng.IntN(1<<r.rng.IntN(7)), Idle: time.Hour}, topics, nil, func() {
 		if lines--; lines == 0 {
 			stop()
 		}
 	})
 	for _, e := range events {
-		m := millrace.Message{Key: e.key, RoutingKey: fmt.Sprint(e.partition), Body: []byte(e.name), Time: time.Unix(e.time, 0)}
-		kit.Must(topics[e.topic].AppendTo(ctx, e.partition, m))
+		e.publish(ctx, topics)
 	}
 	kit.Check(b.Sync(ctx))
 	last := disk.Ops() + r.rng.IntN(600)
@@ -202,33 +81,36 @@ func TestJobsAgreeWithACalculationInMemory(t *testing.T) {
 
 			b := r.open()
 			defer b.Close()
-			got, want := kit.Read(t, kit.Must(b.Topic("out")), millrace.ReadOptions{}), r.expected()
-			slices.Sort(got)
-			slices.Sort(want)
-			for i := range min(len(got), len(want)) {
-				kit.WantEqual(t, got[i], want[i])
-			}
-			kit.WantEqual(t, len(got), len(want))
+			wantLines(t, kit.Read(t, kit.Must(b.Topic("out")), millrace.ReadOptions{}), r.expected())
 
 			left := 0
 			for _, err := range kit.Must(b.Table("job.state")).Scan(t.Context(), millrace.Range{}) {
 				kit.Check(err)
 				left++
 			}
-			kit.WantEqual(t, left, 2+2*r.partitions) // the shape, the progress and the clocks
+			kit.WantEqual(t, left, 2+2*r.partitions) // the catalog, the progress and the clocks
 		})
 	}
 }
 
 // Enough keys that runs have many chunks, and merges and closes span transactions.
 func TestALargeWindowThroughRestarts(t *testing.T) {
+	t.Run("tumbling", func(t *testing.T) { largeWindow(t, minutes) })
+	t.Run("hopping", func(t *testing.T) { largeWindow(t, stream.Window{Size: time.Minute, Hop: 30 * time.Second}) })
+}
+
+func largeWindow(t *testing.T, window stream.Window) {
 	const keys, records = 20_000, 60_000
 	b := kit.Open(t, "", &millrace.Options{InMemory: true})
 	in, out := kit.Must(b.DeclareTopic("in", millrace.TopicConfig{})), kit.Must(b.DeclareTopic("out", millrace.TopicConfig{}))
 	rng, want, msgs := rand.New(rand.NewPCG(1, 0)), map[string]string{}, make([]millrace.Message, records)
 	for i := range msgs {
 		key, name := fmt.Sprint(rng.IntN(keys)), fmt.Sprint(i, " ")
-		msgs[i], want[key] = millrace.Message{Key: key, Body: []byte(name), Time: time.Unix(1, 0)}, want[key]+name
+		second := int64(i) * 60 / records
+		msgs[i], want["060 "+key] = millrace.Message{Key: key, Body: []byte(name), Time: time.Unix(second, 0)}, want["060 "+key]+name
+		if window.Hop > 0 {
+			want[fmt.Sprintf("%03d %s", 30+second/30*60, key)] += name
+		}
 	}
 	kit.Check(in.Publish(t.Context(), msgs...))
 	for done := false; !done; {
@@ -241,9 +123,9 @@ func TestALargeWindowThroughRestarts(t *testing.T) {
 			return a + b
 		}
 		j := stream.NewJob(b, "job", stream.Config{BatchSize: 20 + rng.IntN(60)})
-		results := stream.AggregateIn(stream.From(j, in, stream.String()), minutes, stream.String(), concat, concat)
+		results := stream.AggregateIn(stream.From(j, in, stream.String()), window, stream.String(), concat, concat)
 		stream.Map(results, func(w stream.Windowed[string]) string { return w.Value }).To(out, stream.String())
-		err := j.Seal(ctx, time.Unix(60, 0))
+		err := j.Seal(ctx, time.Unix(90, 0))
 		if done = err == nil; !done {
 			kit.WantErr(t, err, context.Canceled)
 		}
@@ -252,27 +134,102 @@ func TestALargeWindowThroughRestarts(t *testing.T) {
 	last := ""
 	for r, err := range out.Read(t.Context(), millrace.ReadOptions{}) {
 		kit.Check(err)
-		kit.WantEqual(t, r.Key > last, true)
-		kit.WantEqual(t, string(r.Body), want[r.Key])
-		last = r.Key
-		delete(want, r.Key)
+		id := fmt.Sprintf("%03d %s", r.Time.Unix()+1, r.Key)
+		kit.WantEqual(t, id > last, true)
+		kit.WantEqual(t, string(r.Body), want[id])
+		last = id
+		delete(want, id)
 	}
 	kit.WantEqual(t, len(want), 0)
 }
 
+// A join whose values outgrow its index, so that the oldest are spilled to rows.
+func TestALargeJoinThroughRestarts(t *testing.T) {
+	const keys, records = 700, 4000
+	withRig(t, func(r *rig) {
+		rng, byKey, want := rand.New(rand.NewPCG(1, 0)), map[string][]int64{}, []string{}
+		for i := range int64(records) {
+			key := fmt.Sprint(rng.IntN(keys))
+			if i%500 < 2 {
+				key = strings.Repeat("k", 64<<10) // too long to be part of a row's key
+			}
+			r.add(0, millrace.Message{Key: key, Body: fmt.Append(nil, i), Time: time.Unix(i, 0)})
+			r.add(1, millrace.Message{Key: "clock", Body: []byte("-2"), Time: time.Unix(i, 0)})
+			byKey[key] = append(byKey[key], i)
+		}
+		for _, numbers := range byKey {
+			for _, l := range numbers {
+				before := len(want)
+				for _, partner := range numbers {
+					if l%2 == 1 && partner%2 == 0 && max(l-partner, partner-l) <= 900 {
+						want = append(want, fmt.Sprint(l, partner, true))
+					}
+				}
+				if l%2 == 1 && len(want) == before {
+					want = append(want, fmt.Sprint(l, 0, false))
+				}
+			}
+		}
+		mostRows := 0
+		for done := false; !done; mostRows = max(mostRows, r.stateRows()) {
+			ctx, cancel := context.WithCancel(r.Context())
+			calls := 1 + rng.IntN(300)
+			j := stream.NewJob(r.broker, "job", stream.Config{BatchSize: 1 + rng.IntN(3)})
+			numbers := stream.From(j, r.in, stream.Int64())
+			odd, even := numbers.Filter(func(n int64) bool { return n%2 == 1 }), numbers.Filter(func(n int64) bool { return n >= 0 && n%2 == 0 })
+			stream.LeftJoin(odd, even, stream.Within{Span: 900 * time.Second}, func(l, r int64, found bool) string {
+				if calls--; calls == 0 {
+					cancel()
+				}
+				return fmt.Sprint(l, r, found)
+			}).To(r.out, stream.String())
+			err := j.Seal(ctx, time.Unix(10_000, 0))
+			if done = err == nil; !done {
+				kit.WantErr(r, err, context.Canceled)
+			}
+			cancel()
+		}
+		wantLines(r, r.sortedOut(), want)
+		kit.WantEqual(r, mostRows > 1800, true) // a row for each value, and more to expire them
+		kit.WantEqual(r, r.stateRows(), 4)
+	})
+}
+
+// A smaller BatchSize lowers the bound on the index, so that part of a chunk is spilled.
+func TestAJoinFindsEachValueOnceAfterItsBoundIsLowered(t *testing.T) {
+	withRig(t, func(r *rig) {
+		other := r.topic("other", 1)
+		catchUp := func(batchSize int) {
+			j, left := r.job(stream.Config{BatchSize: batchSize})
+			stream.Join(left, stream.From(j, other, stream.String()), stream.Within{Span: time.Hour}, func(l, _ string) string { return l }).To(r.out, stream.String())
+			kit.Check(j.CatchUp(r.Context()))
+		}
+		var want []string
+		for i := range 400 {
+			want = append(want, fmt.Sprint(i))
+			r.add(0, keyed("k", want[i]))
+		}
+		catchUp(0)
+		catchUp(1)
+		kit.Check(other.Publish(r.Context(), keyed("k", "")))
+		catchUp(0)
+		r.wantOut(want...)
+	})
+}
+
 // Any row of the state may be replaced with any bytes, and the job neither panics nor hangs.
 func FuzzState(f *testing.F) {
-	for row := range uint8(24) {
+	for row := range uint8(40) {
 		f.Add(row, []byte{0, 0, 2, 0, 0, 2, row})
 		f.Add(row, []byte{0xff})
 	}
 	p := newPlan(rand.New(rand.NewPCG(1, 0)))
 	f.Fuzz(func(t *testing.T, row uint8, value []byte) {
 		b := kit.Open(t, "", &millrace.Options{InMemory: true})
-		j, topics := p.describe(b, 4, func() {})
-		for _, topic := range topics {
-			kit.Check(topic.Publish(t.Context(), at(1, 2)...))
-		}
+		topics := p.declare(b, "")
+		j := p.describe(b, stream.Config{BatchSize: 4}, topics, nil, func() {})
+		kit.Check(topics[0].Publish(t.Context(), at(1, 2, 30, 31)...))
+		kit.Check(topics[1].Publish(t.Context(), at(1, 2, 60)...))
 		kit.Check(j.CatchUp(t.Context()))
 		state := kit.Must(b.Table("job.state"))
 		var keys []string
@@ -282,7 +239,7 @@ func FuzzState(f *testing.F) {
 		}
 		kit.Check(b.Update(t.Context(), func(tx *millrace.Tx) error { return tx.Put(state, keys[int(row)%len(keys)], value) }))
 		for range 10 {
-			kit.Check(topics[0].Publish(t.Context(), at(3, 3, 3, 3)...))
+			kit.Check(topics[0].Publish(t.Context(), at(33, 33, 33, 33)...))
 		}
 		if err := j.Seal(t.Context(), time.Unix(10_000, 0)); err != nil {
 			kit.Check(j.Reset(t.Context(), millrace.Oldest()))

@@ -4,22 +4,23 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
+	"runtime/debug"
 	"slices"
 	"time"
 
 	"github.com/millrace/millrace"
 )
 
-// runner drives a job. Each of its transactions either takes input or does the chores
-// of one keeper, and it takes no input while there are chores. So whatever a closing
-// window emits reaches later steps before they act on the same time.
+// runner drives a job. It moves the watermark before each record, and emits all that this
+// brings due before it takes the record. So the order of the output does not depend on
+// where batches end, and what one step emits reaches later steps before they act on the
+// same time.
 type runner struct {
 	*Job
-	input   input
-	clock   clock
-	byTopic map[string]*source
+	input   *input
+	catalog catalog
 	loaded  bool // memory agrees with the state table
+	idle    bool // every partition is
 	limit   int  // of a batch; it halves after a failure and doubles after a success
 }
 
@@ -30,30 +31,33 @@ const (
 	longPause = 10 * time.Second
 )
 
-func newRunner(j *Job, in input) *runner {
-	r := &runner{Job: j, input: in, byTopic: map[string]*source{}, limit: j.config.BatchSize}
-	for _, s := range j.sources {
-		r.byTopic[s.topic.Name()], s.hands = s, nil
-	}
-	for _, k := range j.keepers {
-		k.timeline().due = math.MinInt64
-	}
-	r.clock = clock{job: j, sources: r.byTopic, began: time.Now()}
+func newRunner(j *Job, group *millrace.ConsumerGroup) *runner {
+	r := &runner{Job: j, limit: j.config.BatchSize}
+	r.input = &input{group: group, sources: j.sources, size: j.config.BatchSize, log: j.config.Logger.With("job", j.name)}
+	r.resetSteps()
 	return r
 }
 
+func (r *runner) resetSteps() {
+	for _, s := range r.steps {
+		s.Due, s.DueStored = never, never
+		s.reset()
+	}
+}
+
 func (r *runner) stop() {
-	_ = r.input.member.Close() // it cannot fail
-	r.forget()
+	r.input.close()
+	r.finish(false)
+	r.resetSteps()
 	r.batch = batch{}
 }
 
 func (r *runner) follow(ctx context.Context) error {
 	for {
-		if err := r.tidy(ctx); err != nil {
+		if err := r.settle(ctx); err != nil {
 			return err
 		}
-		if err := r.takeBatch(ctx, r.clock.patience()); err != nil {
+		if err := r.takeBatch(ctx, r.patience()); err != nil {
 			return err
 		}
 	}
@@ -61,15 +65,15 @@ func (r *runner) follow(ctx context.Context) error {
 
 func (r *runner) catchUp(ctx context.Context) error {
 	ends := map[string][]millrace.PartitionInfo{}
-	for name, s := range r.byTopic {
+	for _, s := range r.sources {
 		info, err := s.topic.Info()
 		if err != nil {
 			return err
 		}
-		ends[name] = info.Partitions
+		ends[s.topic.Name()] = info.Partitions
 	}
 	for {
-		if err := r.tidy(ctx); err != nil {
+		if err := r.settle(ctx); err != nil {
 			return err
 		}
 		info, err := r.input.group.Info()
@@ -78,8 +82,7 @@ func (r *runner) catchUp(ctx context.Context) error {
 		}) {
 			return err
 		}
-		// What is left may all have expired, so the wait has an end.
-		if err := r.takeBatch(ctx, gatherTime); err != nil {
+		if err := r.takeBatch(ctx, fetchTime); err != nil {
 			return err
 		}
 	}
@@ -87,24 +90,25 @@ func (r *runner) catchUp(ctx context.Context) error {
 
 func (r *runner) seal(ctx context.Context, until int64) error {
 	if err := r.transact(ctx, func() error {
-		for _, k := range r.keepers {
-			k.timeline().reach(until)
+		for _, s := range r.steps {
+			s.cutoff = max(s.cutoff, until)
 		}
 		return nil
 	}); err != nil {
 		return err
 	}
-	return r.tidy(ctx)
+	return r.settle(ctx)
 }
 
-// tidy returns once no keeper has chores.
-func (r *runner) tidy(ctx context.Context) error {
-	for !r.loaded || slices.ContainsFunc(r.keepers, keeper.busy) {
+// settle returns once the job has nothing to do but take input.
+func (r *runner) settle(ctx context.Context) error {
+	for !r.loaded || len(r.catalog.Removed) > 0 || nextToFire(r.steps) != nil ||
+		slices.ContainsFunc(r.steps, func(s *step) bool { return s.needsUpkeep(s.cutoff) }) {
 		if err := r.transact(ctx, func() error {
-			if i := slices.IndexFunc(r.keepers, keeper.busy); i >= 0 {
-				return r.keepers[i].tidy()
+			if err := r.upkeep(); err != nil {
+				return err
 			}
-			return nil
+			return r.fire()
 		}); err != nil {
 			return err
 		}
@@ -112,90 +116,112 @@ func (r *runner) tidy(ctx context.Context) error {
 	return nil
 }
 
-// takeBatch waits up to patience for records, or without end if that is zero. It
-// processes some, and moves the clock.
-func (r *runner) takeBatch(ctx context.Context, patience time.Duration) error {
-	if err := r.input.fill(ctx, r.config.BatchSize, patience); err != nil {
-		return err
+// upkeep does the work that emits nothing, until the batch is full. No state expires
+// while a step has output due, since that may still need it.
+func (r *runner) upkeep() error {
+	firing := nextToFire(r.steps) != nil
+	for _, s := range r.steps {
+		expired := s.cutoff
+		if firing {
+			expired = never
+		}
+		if !r.batch.Full() && s.needsUpkeep(expired) {
+			if err := s.upkeep(expired); err != nil {
+				return err
+			}
+		}
 	}
-	var taken int
-	err := r.transact(ctx, func() (err error) {
-		if taken, err = r.process(); err != nil {
+	return r.catalog.deleteRemoved(&r.batch)
+}
+
+// fire emits what the watermark has passed, until the batch is full.
+func (r *runner) fire() error {
+	r.batch.record = nil
+	for s := nextToFire(r.steps); s != nil && !r.batch.Full(); s = nextToFire(r.steps) {
+		if err := s.fire(); err != nil {
 			return err
 		}
-		return r.clock.advance(r.input.group)
-	})
-	if errors.Is(err, millrace.ErrStale) {
-		return r.input.rewind()
-	} else if err != nil && r.limit == 1 && r.input.held > 0 && ctx.Err() == nil {
-		first := &r.input.polls[0][0]
-		return fmt.Errorf("stopped at offset %d of partition %d of topic %q: %w", first.Offset, first.Partition, first.Topic, err)
+	}
+	return nil
+}
+
+// takeBatch waits up to patience for records, or without end if that is zero. It
+// processes some, and moves the watermark.
+func (r *runner) takeBatch(ctx context.Context, patience time.Duration) error {
+	var taken int
+	err := r.input.fill(ctx, patience)
+	if err == nil {
+		err = r.transact(ctx, func() (err error) {
+			if taken, err = r.process(); err != nil {
+				return err
+			}
+			return r.input.commit(r.batch.Tx, taken)
+		})
+	}
+	if errors.Is(err, millrace.ErrStale) { // a seek, or new partitions
+		r.input.close()
+		r.loaded, r.idle = false, false
+		return r.input.open(ctx)
 	} else if err == nil {
 		r.input.release(taken)
 	}
 	return err
 }
 
-// process passes records through the steps until the batch is full, and commits them.
+// process passes the records that are held through the steps, until the batch is full.
 func (r *runner) process() (taken int, err error) {
-	b := &r.batch
-	for _, records := range r.input.polls {
-		var from *source
-		for i := range records {
-			record := &records[i]
-			if from == nil {
-				if from = r.byTopic[record.Topic]; from == nil {
-					return 0, fmt.Errorf("%w: its group has been declared with another topic, %q", millrace.ErrConflict, record.Topic)
-				}
-			}
-			b.record, b.putAside = record, false
-			if err := from.take(record); err != nil {
-				return 0, err
-			}
-			taken, b.work = taken+1, b.work+1
-			if b.full() {
-				return taken, b.tx.CommitOffset(*record)
-			}
-			if i+1 == len(records) || records[i+1].Partition != record.Partition || records[i+1].Topic != record.Topic {
-				if err := b.tx.CommitOffset(*record); err != nil {
-					return 0, err
-				}
-				from = nil
+	// Every partition with records left is at least as far as the next record, which is
+	// the earliest of their heads. Only those that are drained can be further behind.
+	b, drained := &r.batch, r.slowestClock((*partition).drained)
+	r.idle = false
+	for i, e := range r.input.held {
+		p, at := e.from, &e.stamps[e.index]
+		if p.source.timed {
+			r.advance(min(at.progress(), drained))
+		}
+		if err := r.fire(); err != nil || b.Full() {
+			return i, err
+		}
+		if p.source.timed {
+			if p.observe(at, b.now); e.last {
+				drained = min(drained, p.time)
 			}
 		}
+		b.takeRecord(e.record(), p.time, at.bound)
+		if err := e.take(e.index); err != nil {
+			return i, err
+		}
 	}
-	return taken, nil
+	var watermark int64
+	watermark, r.idle = r.watermark()
+	r.advance(watermark)
+	if err := r.fire(); err != nil {
+		return 0, err
+	}
+	return len(r.input.held), r.upkeep()
 }
 
 // transact commits work. After a failure it tries less, which gets as far as the
 // record at fault and fits a batch to the room there is. If even the least finds a
 // destination full, it waits.
 func (r *runner) transact(ctx context.Context, work func() error) error {
-	for _, k := range r.keepers {
-		t := k.timeline()
-		t.dueBefore = t.due
-	}
 	for pause, waited := minPause, time.Duration(0); ; {
 		err := r.broker.Update(ctx, func(tx *millrace.Tx) error { return r.attempt(tx, work) })
-		if r.forget(); err == nil {
+		if r.finish(err == nil); err == nil {
 			r.limit = min(2*r.limit, r.config.BatchSize)
 			return nil
 		}
 		r.loaded = false
-		for _, k := range r.keepers {
-			t := k.timeline()
-			t.due = t.dueBefore
-		}
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case r.broker.Err() != nil, errors.Is(err, millrace.ErrStale), errors.Is(err, millrace.ErrOutcomeUnknown):
 			return err
 		case r.limit > 1:
-			r.limit = max(min(r.limit, r.batch.work)/2, 1)
+			r.limit = max(min(r.limit, r.batch.Work)/2, 1)
 			continue
 		case !errors.Is(err, millrace.ErrFull):
-			return err
+			return r.batch.latest.explain(err)
 		}
 		if waited < longPause && waited+pause >= longPause {
 			r.input.log.Warn("millrace: a job is waiting for room", "cause", err)
@@ -209,19 +235,21 @@ func (r *runner) transact(ctx context.Context, work func() error) error {
 	}
 }
 
-func (r *runner) attempt(tx *millrace.Tx, work func() error) error {
-	r.batch.begin(tx, r.limit)
+func (r *runner) attempt(tx *millrace.Tx, work func() error) (err error) {
+	defer recoverInto(&err)
+	b := &r.batch
+	b.begin(tx, r.limit)
 	if !r.loaded {
-		if err := r.clock.load(); err != nil {
+		if err := errors.Join(r.catalog.load(b, r.steps, r.input.log), r.loadClocks()); err != nil {
 			return err
 		}
-		r.loaded = true
+		r.loaded, b.Bytes = true, 0 // the least batch must still have room for a record
 	}
 	if err := work(); err != nil {
 		return err
 	}
-	for _, k := range r.keepers {
-		if err := k.flush(); err != nil {
+	for _, s := range r.steps {
+		if err := s.flush(); err != nil {
 			return err
 		}
 	}
@@ -230,17 +258,28 @@ func (r *runner) attempt(tx *millrace.Tx, work func() error) error {
 			return err
 		}
 	}
-	if err := r.clock.save(); err != nil {
+	if err := errors.Join(r.saveClocks(), r.catalog.saveProgress(b, r.steps)); err != nil {
 		return err
 	}
-	return r.batch.publish()
+	return b.publish()
 }
 
-// forget drops what the steps have cached of a batch.
-func (r *runner) forget() {
+// recoverInto, deferred, turns a panic in one of the program's functions into an error.
+func recoverInto(err *error) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("panic: %v\n\n%s", cause, debug.Stack())
+	}
+}
+
+// finish drops what the steps have cached of a batch.
+func (r *runner) finish(committed bool) {
 	r.batch.end()
-	for _, k := range r.keepers {
-		k.forget()
+	for _, s := range r.steps {
+		if s.finish(committed); committed {
+			s.DueStored = s.Due
+		} else {
+			s.Due = s.DueStored
+		}
 	}
 	for _, t := range r.tables {
 		t.forget()

@@ -11,8 +11,8 @@ import (
 // from one stream, and each gets every value.
 type Stream[T any] struct {
 	lineage
-	codec Codec[T] // zero unless it is known
-	steps []func(label, T) error
+	codec Codec[T]               // zero unless it is known
+	next  []func(label, T) error // the steps that take from it
 }
 
 // label is what travels with a value.
@@ -26,80 +26,29 @@ type lineage struct {
 	job     *Job
 	sources []*source
 	keyedBy []*source     // those whose keys it still has, and so whose tombstones apply
-	delay   time.Duration // the grace of the keepers on the way
+	steps   []*step       // the timed steps on the way
+	delay   time.Duration // their grace, on the longest path
 }
 
 func (l lineage) with(other lineage) lineage {
 	l.job.require(l.job == other.job, "two streams belong to different jobs")
-	return lineage{l.job, union(l.sources, other.sources), union(l.keyedBy, other.keyedBy), max(l.delay, other.delay)}
+	return lineage{l.job, union(l.sources, other.sources), union(l.keyedBy, other.keyedBy), union(l.steps, other.steps), max(l.delay, other.delay)}
 }
 
-func union(a, b []*source) []*source {
-	return append(slices.DeleteFunc(slices.Clone(a), func(s *source) bool { return slices.Contains(b, s) }), b...)
+func union[T comparable](a, b []T) []T {
+	return append(filter(a, func(v T) bool { return !slices.Contains(b, v) }), b...)
 }
 
-// source is a topic that a job reads.
-type source struct {
-	topic   *millrace.Topic
-	take    func(*millrace.Record) error
-	erasers []func(label) // the ends that take its tombstones
-	timed   bool          // it feeds a keeper
-	hands   []hand        // by partition
-}
-
-// From returns the records of a topic, each partition's in order. A job reads a topic once.
-//
-// A tombstone has no value. It skips the steps that keep its key and keep no state, to
-// reach [Stream.To] and [Stream.ToTable]. If it can reach neither, it is set aside.
-func From[T any](j *Job, topic *millrace.Topic, codec Codec[T]) *Stream[T] {
-	return FromTimed(j, topic, codec, nil)
-}
-
-// FromTimed is [From] for records whose event time is in the body.
-func FromTimed[T any](j *Job, topic *millrace.Topic, codec Codec[T], timeOf func(T) time.Time) *Stream[T] {
-	from, b := &source{topic: topic}, &j.batch
-	j.require(codec.Decode != nil, "From needs a codec")
-	j.require(topic != nil, "From needs a topic")
-	j.require(!slices.ContainsFunc(j.sources, func(s *source) bool { return s.topic == topic }), "a topic is read twice; use its one stream twice")
-	if j.mistake == nil {
-		own, err := j.broker.Topic(topic.Name())
-		j.require(err != nil || own == topic, "a topic belongs to another broker, or has been deleted")
-	}
-	j.sources = append(j.sources, from)
-	out := &Stream[T]{lineage: lineage{job: j, sources: []*source{from}, keyedBy: []*source{from}}, codec: codec}
-	from.take = func(r *millrace.Record) error {
-		at := label{r.Key, r.Time}
-		if r.Tombstone {
-			from.erase(b, at)
-			return nil
-		}
-		v, err := codec.Decode(r.Body)
-		if err != nil {
-			b.setAside(ReasonUndecodable, err.Error())
-			return nil
-		}
-		if timeOf != nil {
-			at.time = timeOf(v)
-		}
-		if from.timed && !from.observe(j, at.time) {
-			return nil
-		}
-		return out.emit(at, v)
-	}
-	return out
-}
-
-func (s *source) erase(b *batch, at label) {
-	if len(s.erasers) == 0 {
-		b.setAside(ReasonTombstone, "the job has no use for a tombstone of this topic")
-	}
-	for _, erase := range s.erasers {
-		erase(at)
+// endAt notes that the stream leads to a destination or a table.
+func (l lineage) endAt(name string) {
+	l.job.ends++
+	for _, s := range l.steps {
+		s.ends = append(s.ends, name)
 	}
 }
 
 func (s *Stream[T]) emit(at label, v T) error {
-	for _, step := range s.steps {
+	for _, step := range s.next {
 		if err := step(at, v); err != nil {
 			return err
 		}
@@ -110,7 +59,7 @@ func (s *Stream[T]) emit(at label, v T) error {
 // then adds a step. Given is whether the user's function for it is there.
 func (s *Stream[T]) then(name string, given bool, step func(label, T) error) {
 	s.job.require(given, name+" was given something that is nil")
-	s.steps = append(s.steps, step)
+	s.next = append(s.next, step)
 }
 
 // Filter returns the values that keep accepts.
@@ -163,7 +112,7 @@ func FlatMap[T, U any](s *Stream[T], f func(T) []U) *Stream[U] {
 	return out
 }
 
-// Merge returns the values of two streams, in the order they are read.
+// Merge returns the values of two streams, in the order they are taken.
 func Merge[T any](a, b *Stream[T]) *Stream[T] {
 	out := &Stream[T]{lineage: a.with(b.lineage)}
 	a.then("Merge", true, out.emit)
@@ -193,8 +142,10 @@ func Events[T any](s *Stream[T]) *Stream[Event[T]] {
 // To publishes each value with its key and time. The message has the routing key and
 // headers of the record that led to it; the result of a window has none.
 func (s *Stream[T]) To(to millrace.Destination, codec Codec[T]) {
-	s.job.require(!isNil(to), "To needs a destination")
-	s.Route(func(T) millrace.Destination { return to }, codec)
+	if s.job.require(!isNil(to), "To needs a destination"); isNil(to) {
+		return
+	}
+	s.route(to.Name(), func(T) millrace.Destination { return to }, codec)
 	b := &s.job.batch
 	s.onTombstone(func(at label) {
 		m := b.message(at, nil)
@@ -206,8 +157,12 @@ func (s *Stream[T]) To(to millrace.Destination, codec Codec[T]) {
 // Route is To with a destination chosen for each value. A value for which choose
 // returns nil is set aside.
 func (s *Stream[T]) Route(choose func(T) millrace.Destination, codec Codec[T]) {
-	b := &s.job.batch
-	s.job.ends++
+	s.route("", choose, codec)
+}
+
+func (s *Stream[T]) route(name string, choose func(T) millrace.Destination, codec Codec[T]) {
+	b, deferring := &s.job.batch, filter(s.steps, func(s *step) bool { return s.deferred })
+	s.endAt(name)
 	s.then("To or Route", choose != nil && codec.Append != nil, func(at label, v T) error {
 		body, err := encode(b, codec, v)
 		if err != nil {
@@ -216,6 +171,7 @@ func (s *Stream[T]) Route(choose func(T) millrace.Destination, codec Codec[T]) {
 		if m, to := b.message(at, body), choose(v); isNil(to) {
 			b.deadLetter(m, ReasonUnroutable, "Route chose no destination")
 		} else {
+			b.markIfAhead(to, &m, deferring)
 			b.send(to, &m)
 		}
 		return nil

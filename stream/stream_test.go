@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
@@ -66,6 +67,29 @@ func (r *rig) wantAside(want ...string) {
 		got = append(got, d.Headers[stream.HeaderReason]+" "+string(d.Body))
 	}
 	kit.WantBodies(r, got, want...)
+}
+
+func (r *rig) wantFailure(err error, parts ...string) {
+	r.Helper()
+	for _, part := range parts {
+		if err == nil || !strings.Contains(err.Error(), part) {
+			r.Fatalf("got %v, want an error with %q", err, part)
+		}
+	}
+}
+
+func (r *rig) topic(name string, partitions int) *millrace.Topic {
+	return kit.Must(r.broker.DeclareTopic(name, millrace.TopicConfig{Partitions: partitions}))
+}
+
+// stateRows counts the rows of the job's state. A job with nothing in its timed steps has
+// the catalog, the progress, and a clock for each partition that has given a record.
+func (r *rig) stateRows() (n int) {
+	for _, err := range kit.Must(r.broker.Table("job.state")).Scan(r.Context(), millrace.Range{}) {
+		kit.Check(err)
+		n++
+	}
+	return n
 }
 
 func keyed(key, body string) millrace.Message { return millrace.Message{Key: key, Body: []byte(body)} }
@@ -210,23 +234,59 @@ func TestAFailureStopsTheJobJustBeforeItsRecord(t *testing.T) {
 	})
 }
 
-func TestAPanicReachesTheCallerAndCommitsNothing(t *testing.T) {
+func TestAPanicStopsTheJobAndNamesItsRecord(t *testing.T) {
+	for _, place := range []string{"decode", "time", "step", "encode"} {
+		withRig(t, func(r *rig) {
+			fixed := false
+			trip := func(here, v string) string {
+				if here == place && v == "bad" && !fixed {
+					panic("oops")
+				}
+				return v
+			}
+			codec := stream.Codec[string]{
+				Append: func(dst []byte, v string) ([]byte, error) { return append(dst, trip("encode", v)...), nil },
+				Decode: func(data []byte) (string, error) { return trip("decode", string(data)), nil },
+			}
+			j := stream.NewJob(r.broker, "job", stream.Config{})
+			values := stream.FromTimed(j, r.in, codec, func(v string) time.Time { return time.Unix(int64(len(trip("time", v))), 0) })
+			stream.Map(values, func(v string) string { return trip("step", v) }).To(r.out, codec)
+			r.add(1, kit.Messages("a", "b", "bad", "c")...)
+			r.wantFailure(j.Run(r.Context()), `offset 2 of partition 1 of topic "in": panic: oops`, "stream_test.go")
+			r.wantOut("a", "b")
+			fixed = true
+			kit.Check(j.CatchUp(r.Context()))
+			r.wantOut("a", "b", "bad", "c")
+		})
+	}
+}
+
+func TestAPanicOnAWindowsResultNamesItsKey(t *testing.T) {
 	withRig(t, func(r *rig) {
 		j, values := r.job(stream.Config{})
-		calls := 0
-		stream.Count(values, stream.UseTable(j, kit.Must(r.broker.DeclareTable("counts")), stream.Int64())).Filter(func(int64) bool {
-			if calls++; calls == 2 {
-				panic("oops")
-			}
-			return true
+		stream.Map(stream.CountIn(values, stream.Window{Name: "visits", Size: time.Minute}), func(w stream.Windowed[int64]) int64 {
+			return 6 / (w.Value - 2)
 		}).To(r.out, stream.Int64())
-		r.add(0, kit.Messages("a", "b")...)
-		func() {
-			defer func() { kit.WantEqual(r, recover(), "oops") }()
-			kit.Check(j.Run(r.Context()))
-		}()
-		kit.Check(j.CatchUp(r.Context()))
-		r.wantOut("1", "2")
+		r.add(0, keyed("a", ""), keyed("b", ""), keyed("b", ""))
+		time.Sleep(time.Hour)
+		r.add(0, keyed("c", ""))
+		r.wantFailure(j.Run(r.Context()), `key "b" of "visits" (windows of 1m0s every 1m0s): panic: runtime error`)
+		r.wantOut("-6")
+	})
+}
+
+func TestAJobReadsPartitionsThatAreAddedWhileItRuns(t *testing.T) {
+	withRig(t, func(r *rig) {
+		j, values := r.job(stream.Config{})
+		values.To(r.out, stream.String())
+		r.start(j)
+		r.add(0, keyed("", "a"))
+		r.wantOut("a")
+		kit.Check(r.in.AddPartitions(r.Context(), 3))
+		r.add(4, keyed("", "b"))
+		r.wantOut("a", "b")
+		r.add(0, keyed("", "c"))
+		r.wantOut("a", "b", "c")
 	})
 }
 
@@ -240,6 +300,16 @@ func TestBatchesShrinkToTheBrokersLimit(t *testing.T) {
 	stream.CountIn(stream.From(j, in, stream.Bytes()), stream.Window{Size: time.Minute}).To(out, stream.JSON[stream.Windowed[int64]]())
 	kit.Check(j.Seal(t.Context(), time.Unix(60, 0)))
 	kit.WantEqual(t, len(kit.Read(t, out, millrace.ReadOptions{})), 3000)
+}
+
+func TestEveryTimedStepFitsTheBrokersLimit(t *testing.T) {
+	b, p := kit.Open(t, "", &millrace.Options{InMemory: true, MaxMessageBytes: 4000, MaxBatchBytes: 16_000}), newPlan(rand.New(rand.NewPCG(2, 0)))
+	topics := p.declare(b, "")
+	for _, e := range p.events {
+		e.publish(t.Context(), topics)
+	}
+	kit.Check(p.describe(b, stream.Config{Idle: time.Hour}, topics, nil, func() {}).Seal(t.Context(), time.Unix(10_000, 0)))
+	wantLines(t, kit.Read(t, kit.Must(b.Topic("out")), millrace.ReadOptions{}), p.expected())
 }
 
 func TestOneRunnerAtATime(t *testing.T) {
@@ -329,7 +399,23 @@ func TestMistakesInTheDescription(t *testing.T) {
 		"a Grace":             func(_ *rig, _ *stream.Job, s text) { stream.CountIn(s, stream.Window{Size: 1, Grace: math.MaxInt64}) },
 		"needs a Span":        func(_ *rig, _ *stream.Job, s text) { stream.Join(s, s, stream.Within{}, concat) },
 		"use StoredAs":        func(_ *rig, _ *stream.Job, s text) { stream.Join(s, stream.Map(s, strings.ToUpper), second, concat) },
-		"different jobs":      func(r *rig, _ *stream.Job, s text) { _, other := r.job(stream.Config{}); stream.Merge(s, other) },
+		"needs a Gap": func(_ *rig, _ *stream.Job, s text) {
+			stream.SessionsIn(s, stream.Session{}, stream.String(), concat, concat)
+		},
+		"Distinct was given": func(_ *rig, _ *stream.Job, s text) { s.Distinct(second, nil) },
+		"LeftJoin was given": func(_ *rig, _ *stream.Job, s text) { stream.LeftJoin[string, string, int](s, s, second, nil) },
+		"whole hours": func(_ *rig, _ *stream.Job, s text) {
+			stream.CountIn(s, stream.Window{Size: time.Minute, Location: time.Local})
+		},
+		"must be UTF-8": func(_ *rig, _ *stream.Job, s text) { stream.CountIn(s, stream.Window{Name: "\xff", Size: 1}) },
+		"two steps have the Name": func(_ *rig, _ *stream.Job, s text) {
+			stream.CountIn(stream.CountIn(s, stream.Window{Name: "n", Size: 1}), stream.Window{Name: "n", Size: 2})
+		},
+		"give each a Name": func(r *rig, _ *stream.Job, s text) {
+			report(r, stream.CountIn(s, minutes))
+			report(r, stream.CountIn(s.KeyBy(strings.ToUpper), minutes))
+		},
+		"different jobs": func(r *rig, _ *stream.Job, s text) { _, other := r.job(stream.Config{}); stream.Merge(s, other) },
 		"another broker": func(r *rig, j *stream.Job, _ text) {
 			other := kit.Open(r, "", &millrace.Options{InMemory: true})
 			stream.From(j, kit.Must(other.DeclareTopic("out", millrace.TopicConfig{})), stream.String())

@@ -1,8 +1,6 @@
 package stream
 
 import (
-	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/millrace/millrace"
@@ -13,14 +11,8 @@ import (
 type Table[V any] struct {
 	job     *Job
 	table   *millrace.Table
-	codec   Codec[V]
-	written bool                // by a step of the job
-	rows    map[string]*cell[V] // those that the batch has touched
-}
-
-type cell[V any] struct {
-	value          V
-	found, changed bool
+	rows    rowCache[V]
+	written bool // by a step of the job
 }
 
 // cache is a Table of any type.
@@ -35,7 +27,7 @@ type cache interface {
 func UseTable[V any](j *Job, table *millrace.Table, codec Codec[V]) *Table[V] {
 	j.require(table != nil && codec.complete(), "UseTable needs a table and a codec")
 	j.require(!slices.ContainsFunc(j.tables, func(c cache) bool { return c.stored() == table }), "UseTable was given a table twice")
-	t := &Table[V]{job: j, table: table, codec: codec, rows: map[string]*cell[V]{}}
+	t := &Table[V]{job: j, table: table, rows: newRowCache(&j.batch, codec)}
 	j.tables = append(j.tables, t)
 	return t
 }
@@ -43,31 +35,33 @@ func UseTable[V any](j *Job, table *millrace.Table, codec Codec[V]) *Table[V] {
 // Get returns the committed value of a key, or [millrace.ErrNotFound]. It is for the
 // rest of the program, at any time; steps use [Lookup].
 func (t *Table[V]) Get(key string) (v V, err error) {
-	if t.table == nil || !t.codec.complete() {
+	if t.table == nil || !t.rows.codec.complete() {
 		return v, t.job.mistake
 	}
 	data, err := t.table.Get(key)
 	if err != nil {
 		return v, err
 	}
-	return decodeState(t.codec, key, data)
+	return decodeState(t.rows.codec, key, data)
 }
 
 // ToTable keeps the latest value of each key in a table.
 func (s *Stream[T]) ToTable(t *Table[T]) {
-	s.then("ToTable", t.usedBy(s.job, true), func(at label, v T) error {
-		t.cache(at.key, &cell[T]{value: v, found: true, changed: true})
+	s.then("ToTable", t.usedBy(s.lineage, true), func(at label, v T) error {
+		t.rows.set(at.key, &cell[T]{value: v, found: true, changed: true})
 		return nil
 	})
-	s.onTombstone(func(at label) { t.cache(at.key, &cell[T]{changed: true}) })
+	s.onTombstone(func(at label) { t.rows.set(at.key, &cell[T]{changed: true}) })
 }
 
 // Lookup joins each value to the row of its key, as the table is when the value is
-// processed. Where there is none, combine gets the zero V and false.
+// processed. Where there is none, combine gets the zero V and false. The same job may
+// fill the table: it takes records in order of time, and of two with the same time
+// that were appended together, first the one that leads to a table.
 func Lookup[T, V, U any](s *Stream[T], t *Table[V], combine func(v T, row V, found bool) U) *Stream[U] {
 	out := &Stream[U]{lineage: s.lineage}
-	s.then("Lookup", t.usedBy(s.job, false) && combine != nil, func(at label, v T) error {
-		c, err := t.cell(at.key)
+	s.then("Lookup", t.usedBy(s.lineage, false) && combine != nil, func(at label, v T) error {
+		c, err := t.rows.get(t.table, at.key)
 		if err != nil {
 			return err
 		}
@@ -81,10 +75,10 @@ func Lookup[T, V, U any](s *Stream[T], t *Table[V], combine func(v T, row V, fou
 func Aggregate[T, A any](s *Stream[T], t *Table[A], add func(A, T) A) *Stream[A] {
 	out := &Stream[A]{lineage: s.lineage}
 	if out.keyedBy = nil; t != nil {
-		out.codec = t.codec
+		out.codec = t.rows.codec
 	}
-	s.then("Aggregate or Count", t.usedBy(s.job, true) && add != nil, func(at label, v T) error {
-		c, err := t.cell(at.key)
+	s.then("Aggregate or Count", t.usedBy(s.lineage, true) && add != nil, func(at label, v T) error {
+		c, err := t.rows.get(t.table, at.key)
 		if err != nil {
 			return err
 		}
@@ -100,64 +94,26 @@ func Count[T any](s *Stream[T], t *Table[int64]) *Stream[int64] {
 }
 
 // usedBy notes that a step uses the table, and reports whether there is one.
-func (t *Table[V]) usedBy(j *Job, writes bool) bool {
-	if t == nil {
+func (t *Table[V]) usedBy(from lineage, writes bool) bool {
+	if t == nil || t.table == nil {
 		return false
 	}
-	j.require(t.job == j, "a table belongs to another job")
+	from.job.require(t.job == from.job, "a table belongs to another job")
 	if writes {
 		t.written = true
-		j.ends++
+		from.endAt(t.table.Name())
+		for _, s := range from.sources {
+			s.fills = true
+		}
 	}
 	return true
 }
 
-func (t *Table[V]) cell(key string) (*cell[V], error) {
-	if c := t.rows[key]; c != nil {
-		return c, nil
-	}
-	b, c := &t.job.batch, new(cell[V])
-	data, err := b.tx.Get(t.table, key)
-	if c.found = err == nil; c.found {
-		c.value, err = decodeState(t.codec, key, data)
-	} else if errors.Is(err, millrace.ErrNotFound) {
-		err = nil
-	}
-	if err != nil {
-		return nil, fmt.Errorf("table %q: %w", t.table.Name(), err)
-	}
-	b.bytes += len(data)
-	t.cache(key, c)
-	return c, nil
-}
-
-func (t *Table[V]) cache(key string, c *cell[V]) {
-	t.rows[key] = c
-	t.job.batch.bytes += cellBytes + len(key)
-}
-
 func (t *Table[V]) stored() *millrace.Table { return t.table }
 
-func (t *Table[V]) flush() error {
-	b := &t.job.batch
-	for key, c := range t.rows {
-		var data []byte
-		var err error
-		if c.changed && !c.found {
-			err = b.tx.Delete(t.table, key)
-		} else if c.changed {
-			if data, err = encode(b, t.codec, c.value); err == nil {
-				err = b.tx.Put(t.table, key, data)
-			}
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
+func (t *Table[V]) flush() error { return t.rows.flush(t.table) }
 
-func (t *Table[V]) forget() { clear(t.rows) }
+func (t *Table[V]) forget() { t.rows.forget() }
 
 func (t *Table[V]) reset(tx *millrace.Tx) error {
 	if !t.written {

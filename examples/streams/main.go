@@ -37,10 +37,10 @@ func (s *shop) job() *stream.Job {
 	orders := stream.From(job, s.orders, stream.JSON[Order]())
 	payments := stream.From(job, s.payments, stream.JSON[Payment]())
 
-	sales := stream.Join(orders, payments, stream.Within{Span: 10 * time.Minute, Grace: 30 * time.Second},
+	sales := stream.Join(orders, payments, stream.Within{Name: "payment", Span: 10 * time.Minute, Grace: 30 * time.Second},
 		func(o Order, p Payment) Sale { return Sale{o.Region, p.Cents} })
 	byRegion := sales.KeyBy(func(s Sale) string { return s.Region })
-	stream.SumIn(byRegion, stream.Window{Size: time.Minute}, func(s Sale) int64 { return s.Cents }).
+	stream.SumIn(byRegion, stream.Window{Name: "revenue", Size: time.Minute}, func(s Sale) int64 { return s.Cents }).
 		To(s.revenue, stream.JSON[stream.Windowed[int64]]())
 	return job
 }
