@@ -13,7 +13,12 @@ type ConsumeOptions struct {
 	Workers int                                      // handlers at once, and so the most messages held; default 1
 	Timeout time.Duration                            // cancels one handler call; default none
 	Grace   time.Duration                            // from ctx ending to the handlers' context ending; default 30 s
-	Limiter interface{ Wait(context.Context) error } // such as a *rate.Limiter; asked once for each message
+	Limiter interface{ Wait(context.Context) error } // such as a *rate.Limiter; asked once for each message, before a queue hands it out
+
+	// ForgiveCrashes lets a crash of the process spend no attempt of the messages that
+	// handlers hold. It is for a handler that only passes messages on, and may wait out an
+	// outage. A message that kills the process then does so at every start.
+	ForgiveCrashes bool
 }
 
 // BatchOptions say how batch handlers run. A batch is handed over once it reaches
@@ -28,7 +33,7 @@ type BatchOptions struct {
 	// which is faster for a handler that waits briefly. A worker then holds two batches,
 	// and a crash spends an attempt of both. Unless the handler accepts the first whole,
 	// by returning nil within 100 ms, the second is given back unseen, so order holds.
-	// It has no effect on a queue with DropOldest.
+	// It has no effect with a Limiter, or on a queue with DropOldest.
 	ReadAhead bool
 
 	// Borrow lends the handler its batch, which saves allocating much of it. The slice and
@@ -38,7 +43,7 @@ type BatchOptions struct {
 }
 
 func (o ConsumeOptions) forWorker() worker.Options {
-	return worker.Options{Workers: o.Workers, Timeout: o.Timeout, Grace: o.Grace, Limiter: o.Limiter}
+	return worker.Options{Workers: o.Workers, Timeout: o.Timeout, Grace: o.Grace, Limiter: o.Limiter, ForgiveCrashes: o.ForgiveCrashes}
 }
 
 func (o BatchOptions) forWorker() worker.Options {
@@ -70,7 +75,8 @@ func (q *Queue) Consume(ctx context.Context, h func(context.Context, *Delivery) 
 }
 
 // ConsumeBatch is Consume for a handler that takes many messages at once. Its result
-// applies to each delivery that it did not settle itself.
+// applies to each delivery that it did not settle itself. Before a failure dead-letters
+// any of several, they are handed over again one at a time, to find those that fail.
 func (q *Queue) ConsumeBatch(ctx context.Context, h func(context.Context, []*Delivery) error, opts BatchOptions) error {
 	if h == nil {
 		return errNoHandler

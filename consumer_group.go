@@ -23,7 +23,7 @@ type GroupConfig struct {
 	// A failing record is retried in place, so order holds. By default it is never
 	// skipped, and a Permanent error ends Consume with that error. With MaxAttempts or
 	// DeadLetter set, an exhausted or permanently failing record goes to DeadLetter, by
-	// default the queue "<group>.dead". Attempts are counted in memory.
+	// default the queue "<group>.dead". A crash in a handler spends an attempt.
 	Retry      RetryPolicy
 	DeadLetter Destination
 }

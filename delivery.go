@@ -32,6 +32,11 @@ type Death struct {
 	Count  int
 	Time   time.Time // of the latest
 	Group  bool      // Queue is the name of a consumer group
+
+	// Where a group's record lay.
+	Topic     string
+	Partition int
+	Offset    int64
 }
 
 // Ack removes the message: it has been dealt with.
@@ -82,7 +87,10 @@ func decode(r segment.Record, m *Message) (deaths []Death, err error) {
 	err = r.Fill(m.stored(), &h)
 	for _, d := range h.Deaths {
 		name, group := strings.CutPrefix(d.Queue, deadletter.GroupPrefix)
-		deaths = append(deaths, Death{Queue: name, Reason: d.Reason, Cause: d.Cause, Count: d.Count, Time: d.Time, Group: group})
+		deaths = append(deaths, Death{
+			Queue: name, Reason: d.Reason, Cause: d.Cause, Count: d.Count, Time: d.Time,
+			Group: group, Topic: d.Topic, Partition: d.Partition, Offset: d.Offset,
+		})
 	}
 	return deaths, undecodable(err)
 }

@@ -43,7 +43,7 @@ type QueueConfig struct {
 
 	Source      Source // feed the queue from a topic, each record exactly once
 	Compression Compression
-	DedupWindow time.Duration // default: off
+	DedupWindow time.Duration // default: off; an ID is free again if its message is cancelled, purged or dropped
 	Durability  Durability
 }
 

@@ -59,7 +59,7 @@ func AtTime(t time.Time) Start { return Start{spec.Start{Kind: spec.AtTime, Valu
 
 // Read yields each partition's records in order, up to the end as it stood when
 // Read was called, or for as long as ctx lasts with Follow. It skips records past their
-// TTL, as groups do. If compaction replaces records ahead of the reader, the end
+// TTL, as groups do, and covers every transaction before it. If compaction replaces records ahead of the reader, the end
 // moves on to include what replaced them, so that no key is missed.
 //
 // After [ErrGap] or [ErrCorrupt] the loop may go on. Any other error is the last

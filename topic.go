@@ -20,7 +20,7 @@ type TopicConfig struct {
 
 	// Compact keeps at least the newest record of each key. Keyless messages are then
 	// ErrInvalid. A tombstone stays for TombstoneAge, by default 24 hours, and until
-	// every group has committed it.
+	// every group has committed it. A record past its TTL reads as a tombstone.
 	Compact      bool
 	TombstoneAge time.Duration
 
@@ -106,7 +106,7 @@ func (t *Topic) append(ctx context.Context, partition *int, msgs []Message) ([]P
 }
 
 // AddPartitions adds n partitions. It is explicit because it moves keys to other
-// partitions, so a key's order holds only among the records on each side of it.
+// partitions. Read keeps a key's records in order across that, and a group does not.
 // A compacted topic keeps its tombstones for good from then on.
 func (t *Topic) AddPartitions(ctx context.Context, n int) error {
 	return t.entity.AddPartitions(ctx, n)

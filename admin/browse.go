@@ -200,7 +200,7 @@ func (h *handler) causes(ctx context.Context, q query) (causeList, error) {
 		c := byToken[token]
 		if c == nil {
 			c = &cause{death: newDeath(d), Token: token}
-			c.Count, byToken[token], list.Causes = 0, c, append(list.Causes, c)
+			c.Count, c.Record, byToken[token], list.Causes = 0, nil, c, append(list.Causes, c)
 		}
 		if c.Count++; d.Time.After(c.latest) {
 			c.latest, c.Time = d.Time, instantOf(d.Time)

@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/internal/jsonl"
 )
 
 // message is a message as the API shows it.
@@ -48,6 +49,8 @@ type death struct {
 	Cause  text    `json:"cause"`
 	Count  int     `json:"count"`
 	Time   instant `json:"time"`
+
+	Record *jsonl.Place `json:"record,omitempty"`
 }
 
 // instant is a time that encodes in any year, which a time.Time does not.
@@ -97,7 +100,7 @@ func newDeath(d millrace.Death) death {
 	if d.Group {
 		from.Kind = kindGroup
 	}
-	return death{from, d.Reason, textOf(d.Cause), d.Count, instantOf(d.Time)}
+	return death{from, d.Reason, textOf(d.Cause), d.Count, instantOf(d.Time), jsonl.PlaceOf(d)}
 }
 
 // text is bytes of a user's. It encodes as a string if it is UTF-8 and short. Otherwise

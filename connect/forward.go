@@ -19,9 +19,7 @@ import (
 // ForwardQueue sends q's messages to a sink, in order and at least once, and acks each
 // when the far side has confirmed it. One that the far side will never take is rejected.
 //
-// An outage spends no attempts. A crash in the middle of a Send spends one for each
-// message in it and in the batch that was read ahead, so give q a negative MaxAttempts
-// if crashes must never dead-letter.
+// Neither an outage nor a crash spends an attempt.
 //
 // It returns nil once ctx has ended, or else a [Fatal] error or the broker's. By then
 // no Send is running. [millrace.Broker.Shutdown] ends it as ctx does, but with ErrClosed.
@@ -118,7 +116,7 @@ func forward[C, T any](ctx context.Context, from origin[C, T], to Sink, opts Opt
 		}
 		return err
 	}, millrace.BatchOptions{
-		ConsumeOptions: millrace.ConsumeOptions{Workers: opts.Workers, Grace: 1},
+		ConsumeOptions: millrace.ConsumeOptions{Workers: opts.Workers, Grace: 1, ForgiveCrashes: true},
 		MaxCount:       opts.MaxCount, MaxBytes: opts.MaxBytes, MaxWait: opts.MaxWait, ReadAhead: true, Borrow: true,
 	})
 
@@ -138,7 +136,7 @@ func forward[C, T any](ctx context.Context, from origin[C, T], to Sink, opts Opt
 }
 
 // deliveries makes one try. What is left waits out the backoff in its place in the
-// queue, where a crash costs it no attempt and the queue's limits still apply to it.
+// queue, where the queue's limits still apply to it.
 func (f *forwarder) deliveries(batch []*millrace.Delivery) error {
 	msgs := f.slice(len(batch))
 	for i, d := range batch {

@@ -247,10 +247,13 @@ func (f *fieldReader) timeParts() (t time.Time, fixed bool, offset int, name str
 func (f *fieldReader) history(h *History) {
 	h.Attempts = int(f.Uint())
 	for n := f.Count(); n > 0 && f.Err() == nil; n-- {
-		h.Deaths = append(h.Deaths, Death{
-			Queue: f.View(), Reason: f.View(), Cause: f.View(), RoutingKey: f.View(),
-			Count: int(f.Uint()), Time: f.time(),
-		})
+		d := Death{Queue: f.View(), Reason: f.View(), Cause: f.View(), RoutingKey: f.View()}
+		count := f.Uint()
+		d.Count, d.Time = int(count%hasPosition), f.time()
+		if count >= hasPosition {
+			d.Topic, d.Partition, d.Offset = f.View(), int(f.Int()), f.Int()
+		}
+		h.Deaths = append(h.Deaths, d)
 	}
 }
 

@@ -36,7 +36,15 @@ type Death struct {
 	Count                int
 	Time                 time.Time
 	RoutingKey           string // what the message had in that queue
+
+	// Where the record lay, if a consumer group gave it up.
+	Topic     string
+	Partition int
+	Offset    int64
 }
+
+// hasPosition is added to a Death's stored count if its topic, partition and offset follow.
+const hasPosition = 1 << 40
 
 // Record is one encoded message, or a gap where compaction removed some.
 //
@@ -174,7 +182,13 @@ func appendHistory(dst []byte, h *History) []byte {
 		for _, s := range [...]string{d.Queue, d.Reason, d.Cause, d.RoutingKey} {
 			dst = wire.AppendBytes(dst, s)
 		}
-		dst = appendTime(binary.AppendUvarint(dst, uint64(d.Count)), d.Time)
+		count := uint64(d.Count) % hasPosition
+		if d.Topic == "" {
+			dst = appendTime(binary.AppendUvarint(dst, count), d.Time)
+			continue
+		}
+		dst = appendTime(binary.AppendUvarint(dst, count+hasPosition), d.Time)
+		dst = binary.AppendVarint(binary.AppendVarint(wire.AppendBytes(dst, d.Topic), int64(d.Partition)), d.Offset)
 	}
 	return dst
 }

@@ -237,3 +237,17 @@ func TestSealRefusesTheFuture(t *testing.T) {
 		r.wantAside()
 	})
 }
+
+func TestAReplacedRowStaysGoneWhenItsReplacementExpires(t *testing.T) {
+	kit.InBubble(t, func(t *testing.T, b *millrace.Broker) {
+		changes := kit.Must(b.DeclareTopic("roles", millrace.TopicConfig{Compact: true}))
+		kit.Check(changes.Publish(t.Context(), keyed("user", "admin"), millrace.Message{Key: "user", Body: []byte("guest"), TTL: time.Second}))
+		time.Sleep(time.Second)
+		j := stream.NewJob(b, "roles", stream.Config{})
+		roles := stream.UseTable(j, kit.Must(b.DeclareTable("roles")), stream.String())
+		stream.From(j, changes, stream.String()).ToTable(roles)
+		kit.Check(j.CatchUp(t.Context()))
+		_, err := roles.Get("user")
+		kit.WantErr(t, err, millrace.ErrNotFound)
+	})
+}

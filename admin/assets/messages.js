@@ -112,4 +112,5 @@ export class Browser {
 
 const deathView = (d) => h("div.death",
   h("div", h("strong", words(d.reason)), " in ", entity(d.from), h("span.faint", d.count > 1 && `${count(d.count)} times, last `, moment(d.time))),
+  d.record && h("div.faint", `Offset ${d.record.offset} of ${d.record.topic}, partition ${d.record.partition}`),
   d.cause && h("pre", plain(d.cause)));

@@ -28,6 +28,7 @@ func browsedLine(m millrace.Browsed) line {
 	for _, d := range m.Deaths {
 		l.Deaths = append(l.Deaths, jsonl.Death{
 			Queue: jsonl.Text(d.Queue), Group: d.Group, Reason: d.Reason, Cause: jsonl.Text(d.Cause), Count: d.Count, Time: jsonl.Time{Time: d.Time},
+			Record: jsonl.PlaceOf(d),
 		})
 	}
 	return l
@@ -42,7 +43,11 @@ func (t *tool) print(l line) error {
 		return err
 	}
 	for _, d := range l.Deaths {
-		if err := t.println("  ! %s in %s, %s: %s", d.Reason, word(string(d.Queue)), counted(int64(d.Count), "time"), d.Cause); err != nil {
+		where := word(string(d.Queue))
+		if r := d.Record; r != nil {
+			where += fmt.Sprintf(" at %s %d/%d", word(r.Topic), r.Partition, r.Offset)
+		}
+		if err := t.println("  ! %s in %s, %s: %s", d.Reason, where, counted(int64(d.Count), "time"), d.Cause); err != nil {
 			return err
 		}
 	}

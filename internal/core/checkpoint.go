@@ -167,21 +167,16 @@ func (c *Core) storeState(mark journal.Mark, closed bool) (stored []*Entity, err
 	c.keys.Set(RootKey, wire.Encode(root.Layout))
 	frozen := c.keys.Freeze()
 	c.checkpoints.waiters.WakeAll() // there is room for keys again
-	if err := c.write(changes, frozen.WriteTo); err != nil {
+	if err := c.write(changes, frozen.WriteTo, &journal.Latest{Sequence: root.Sequence, Mark: mark}); err != nil {
 		return nil, err
 	}
 	c.keys.Thaw()
-	if c.journal != nil {
-		c.mu.Unlock()
-		defer c.mu.Lock()
-		err = c.journal.Record(journal.Latest{Sequence: root.Sequence, Mark: mark})
-	}
-	return stored, err
+	return stored, nil
 }
 
-// write stores changes to logs, and then whatever more adds, in one batch. It
-// needs c.storing, and lets go of the lock meanwhile.
-func (c *Core) write(changes []*log.Change, more func(store.Batch)) error {
+// write stores changes to logs, and then whatever more adds, in one batch. If that is a
+// checkpoint, it has the journal record it. It needs c.storing, and lets go of the lock meanwhile.
+func (c *Core) write(changes []*log.Change, more func(store.Batch), checkpoint *journal.Latest) error {
 	c.mu.Unlock()
 	err := c.config.Store.Write(func(b store.Batch) error {
 		err := c.disk.Write(b, changes)
@@ -190,6 +185,9 @@ func (c *Core) write(changes []*log.Change, more func(store.Batch)) error {
 		}
 		return err
 	})
+	if err == nil && checkpoint != nil && c.journal != nil {
+		err = c.journal.Record(*checkpoint)
+	}
 	storeBytes := c.config.Store.DiskBytes()
 	c.mu.Lock()
 	if err != nil {

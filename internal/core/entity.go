@@ -32,6 +32,9 @@ type Entity struct {
 	// required is the journal position that must be flushed before a reader sees all of
 	// the entity: that of the last move into a destination, or the last write to a table.
 	required int64
+
+	// transacted is the same for the last transaction that published to a destination.
+	transacted int64
 }
 
 // Init readies an entity that has no spec yet.
@@ -144,10 +147,17 @@ func (n *Entity) AwaitVisible(ctx context.Context) error {
 	return cmp.Or(n.core.AwaitFlush(ctx, n.required), n.Usable())
 }
 
+// NoteTransaction makes AwaitPresent wait for a position that Commit has returned.
+func (n *Entity) NoteTransaction(position int64) { n.transacted = max(n.transacted, position) }
+
 // AwaitPresent readies n for a caller that looks at its messages: what is due has been
-// done, and can be seen. It changes nothing. It expects the lock.
+// done, and can be seen, as can what every transaction so far has published. It changes
+// nothing. It expects the lock.
 func (n *Entity) AwaitPresent(ctx context.Context) error {
 	n.CatchUp()
+	if err := n.core.AwaitFlush(ctx, n.transacted); err != nil {
+		return err
+	}
 	return n.AwaitVisible(ctx)
 }
 

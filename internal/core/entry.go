@@ -74,7 +74,7 @@ func (c *Core) SetBatch(buffer *[]byte) {
 	c.entry.batch, c.entry.records = buffer, (*buffer)[op.Prefix:]
 }
 
-// RequireFlush, given true, hides all that the entry appends until it has been flushed.
+// RequireFlush hides all that the entry appends until it has been flushed, if required.
 // Commit then gives the caller a position to wait for.
 func (c *Core) RequireFlush(required bool) { c.entry.mustSync = c.entry.mustSync || required }
 

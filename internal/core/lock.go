@@ -177,3 +177,18 @@ func (c *Core) Acquire(ctx context.Context, s Semaphore) error {
 
 // Release gives s up.
 func (s Semaphore) Release() { <-s }
+
+// Pace has long work on an entity yield the lock now and then. Short work is one entry.
+type Pace struct {
+	Entity *Entity
+	done   spec.Amount
+}
+
+// Did counts work, and yields once there has been enough. It expects the lock.
+func (p *Pace) Did(work spec.Amount) error {
+	if p.done = p.done.Plus(work); p.done.Count < StepsAtOnce && p.done.Bytes < BytesAtOnce {
+		return nil
+	}
+	p.done = spec.Amount{}
+	return p.Entity.Yield(context.Background())
+}

@@ -35,7 +35,7 @@ func (l *Log) Rewrite(segments []log.Segment, keep func(int64, segment.Record) b
 	if err := c.admitCopy(size); err != nil {
 		return err
 	}
-	err := c.write([]*log.Change{l.Log.Rewrite(segments, keep)}, more)
+	err := c.write([]*log.Change{l.Log.Rewrite(segments, keep)}, more, nil)
 	if !IsDamage(err) && !errors.Is(err, vfs.ErrNoSpace) {
 		c.Fail(err)
 	}

@@ -65,27 +65,43 @@ type State struct {
 	Logs          []LogState
 	Subscriptions []SubscriptionState
 	Removals      []Removal // from format 2 on
+	Handled       []Handled // from format 2 on
 }
 
 // LogState is what a checkpoint stores of a log, besides its records.
 type LogState struct {
 	Index       int
-	Offsets     []byte     // as log.Log lays them out
-	IndexedFrom int64      // of a partition
-	Settled     []byte     // of a queue's log, as offsets.Set lays them out
-	Attempts    []Attempts // of a queue's log
+	Offsets     []byte      // as log.Log lays them out
+	IndexedFrom int64       // of a partition
+	Settled     []byte      // of a queue's log, as offsets.Set lays them out
+	Attempts    []Attempts  // of a queue's log
+	Layouts     []LayoutEnd // of a partition, oldest first; from format 2 on
 }
 
 // Attempts is how many a message has spent since it was appended.
 type Attempts struct {
 	Offset int64
 	Spent  int
+	Ended  int // those up to the last that failed without a crash; from format 2 on
+}
+
+// LayoutEnd says that a partition's records before End were appended while its topic had
+// this many partitions, or fewer.
+type LayoutEnd struct {
+	Partitions int
+	End        int64
 }
 
 // SubscriptionState is how far a reader has committed in each partition of a topic.
 type SubscriptionState struct {
 	Topic     uint64
 	Committed []int64
+}
+
+// Handled says that a group's handlers hold the uncommitted records before End.
+type Handled struct {
+	Log uint64
+	End int64
 }
 
 // Removal is offsets that compaction has given up, and that are still in segments.
@@ -121,5 +137,22 @@ func (s *State) Layout(c *wire.Codec) {
 		wire.Int(c, &r.Partition)
 		wire.Int(c, &r.Examined)
 		wire.Bytes(c, &r.Offsets)
+	})
+	wire.Slice(c, &s.Handled, func(c *wire.Codec, h *Handled) {
+		wire.Int(c, &h.Log)
+		wire.Int(c, &h.End)
+	})
+	for i := range s.Logs {
+		s.Logs[i].layoutSinceFormat2(c)
+	}
+}
+
+func (l *LogState) layoutSinceFormat2(c *wire.Codec) {
+	for i := range l.Attempts {
+		wire.Int(c, &l.Attempts[i].Ended)
+	}
+	wire.Slice(c, &l.Layouts, func(c *wire.Codec, l *LayoutEnd) {
+		wire.Int(c, &l.Partitions)
+		wire.Int(c, &l.End)
 	})
 }

@@ -24,9 +24,17 @@ const (
 	Overflow  Reason = "overflow"
 )
 
+// Death is why a message is given up, and for a group's record where that lies.
+type Death struct {
+	Reason Reason
+	Cause  string
+	Topic  string
+	At     spec.Position
+}
+
 // Sender sends on, within the current entry, a record that has left a queue or a group.
 type Sender interface {
-	SendDeadLetter(from *core.Entity, r segment.Record, reason Reason, cause string)
+	SendDeadLetter(from *core.Entity, r segment.Record, d Death)
 }
 
 // GroupPrefix begins the Queue of a stored Death that happened in a group. No name can
@@ -70,8 +78,11 @@ func (l *Letter) Record(now int64) segment.Record {
 
 // AddDeath puts a death first, merged with any earlier one of the same place and reason,
 // and gives the letter the routing key that n asks for.
-func (l *Letter) AddDeath(n *core.Entity, reason Reason, cause string, now int64) {
-	d := segment.Death{Queue: placeName(n), Reason: string(reason), Cause: cause, Count: 1, Time: time.Unix(0, now), RoutingKey: l.RoutingKey}
+func (l *Letter) AddDeath(n *core.Entity, death Death, now int64) {
+	d := segment.Death{
+		Queue: placeName(n), Reason: string(death.Reason), Cause: death.Cause, Count: 1, Time: time.Unix(0, now), RoutingKey: l.RoutingKey,
+		Topic: death.Topic, Partition: death.At.Partition, Offset: death.At.Offset,
+	}
 	if i := slices.IndexFunc(l.Deaths, func(o segment.Death) bool { return o.Queue == d.Queue && o.Reason == d.Reason }); i >= 0 {
 		d.Count += l.Deaths[i].Count
 		l.Deaths = slices.Delete(l.Deaths, i, i+1)

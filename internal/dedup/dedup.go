@@ -73,32 +73,37 @@ func (w *Window) Spaces(yield func(uint64) bool) {
 	}
 }
 
-// Find looks for an entry of id that was made after the given time.
-func (w *Window) Find(kv store.Reader, id string, after int64) (s Entry, found bool, err error) {
+// Find looks for an entry of id that was made after the given time. It returns the key
+// of that in the store, or "" if there is none.
+func (w *Window) Find(kv store.Reader, id string, after int64) (s Entry, key string, err error) {
 	hash := bloom.Of(id)
 	for i := len(w.generations) - 1; i >= 0; i-- {
 		g := &w.generations[i]
 		if g.latest <= after || g.filter != nil && g.cold == "" && !g.filter.MayHave(hash) {
 			continue
 		}
-		value, found, err := kv.Get(keys.In(g.space, keys.Row).Tail(id))
+		key := keys.In(g.space, keys.Row).Tail(id)
+		value, found, err := kv.Get(key)
 		if found {
 			err = wire.Decode(value, s.Layout)
 		}
-		if found || err != nil {
-			return s, err == nil && s.At > after, err
+		if err != nil || found && s.At <= after {
+			return s, "", err
+		} else if found {
+			return s, key, nil
 		}
 	}
-	return s, false, nil
+	return s, "", nil
 }
 
 // Next reports whether a new generation should begin before the next Add, and
-// with what capacity, given the window's length and the memory that is free.
+// with what capacity, given the window's length and the memory that is free. One also
+// begins after the clock has stepped far back.
 func (w *Window) Next(now, length, free int64) (capacity int64, due bool) {
 	capacity = minCapacity
 	if n := len(w.generations); n > 0 {
 		g := &w.generations[n-1]
-		if now-g.began <= length/2 && (g.capacity == 0 || g.count < g.capacity) {
+		if now-g.began <= length/2 && g.latest-now <= length && (g.capacity == 0 || g.count < g.capacity) {
 			return 0, false
 		}
 		capacity = g.count + g.count/4
@@ -139,12 +144,18 @@ func (w *Window) Add(kv *store.Buffer, id string, s Entry) {
 	kv.Set(keys.In(g.space, keys.Row).Tail(id), wire.Encode(func(c *wire.Codec) { s.Layout(c) })) // a literal keeps c off the heap
 }
 
-// Oldest returns the time of the last entry of the oldest generation, if there is one.
-func (w *Window) Oldest() (latest int64, ok bool) {
-	if len(w.generations) == 0 {
-		return 0, false
+// Empty reports whether there is no generation.
+func (w *Window) Empty() bool { return len(w.generations) == 0 }
+
+// Oldest returns the time of the last entry of the oldest generation, which must exist. If
+// that lies ahead of now, the clock was wrong, and the next generation bounds its age.
+func (w *Window) Oldest(now int64) (latest int64) {
+	for _, g := range w.generations {
+		if g.latest <= now {
+			return g.latest
+		}
 	}
-	return w.generations[0].latest, true
+	return w.generations[0].latest
 }
 
 // Forget drops the oldest generation.

@@ -78,9 +78,9 @@ func (r *rig) warm() bool {
 }
 
 func (r *rig) find(id string, after int64) (Entry, bool) {
-	s, found, err := r.Find(r.kv, id, after)
+	s, key, err := r.Find(r.kv, id, after)
 	r.check(err)
-	return s, found
+	return s, key != ""
 }
 
 func TestWindowAgreesWithAMap(t *testing.T) {
@@ -97,7 +97,7 @@ func TestWindowAgreesWithAMap(t *testing.T) {
 					seen[id] = Entry{now, random.IntN(5) - 1, now * 3}
 					r.add(id, seen[id], length, memory)
 				}
-				if latest, ok := r.Oldest(); ok && latest <= now-length {
+				if !r.Empty() && r.Oldest(now) <= now-length {
 					r.Forget(r.kv)
 				}
 				if n := random.IntN(3000); n == 0 {
@@ -109,7 +109,7 @@ func TestWindowAgreesWithAMap(t *testing.T) {
 					t.Fatalf("%d generations take %d bytes", len(r.generations), r.Bytes())
 				}
 			}
-			for _, ok := r.Oldest(); ok; _, ok = r.Oldest() {
+			for !r.Empty() {
 				r.Forget(r.kv)
 			}
 			if r.checkpoint(); r.DiskBytes() != 0 {

@@ -83,12 +83,41 @@ func (d *Destination) Cancel(id string) (found bool) {
 		}
 		at := index[0].Key
 		key := d.TimerKey(int64(keys.UintAt(at, len(at)-16)), Scheduled).Int(keys.LastInt(at)).String()
-		d.Undelay(Timer{key, d.MustGet(key)})
+		r := d.MustGet(key)
+		d.Undelay(Timer{key, r})
+		d.FreeID(r)
 		d.Add(spec.Cancelled, 1)
 		d.Rules.RoomFreed()
 		from, found = next, true
 	}
 	return found
+}
+
+// RemoveDelayed takes out all messages that are delayed now, and frees their IDs. Removed
+// is told of each. The caller has paused the timers.
+func (d *Destination) RemoveDelayed(pace *core.Pace, removed func(Timer)) error {
+	last := d.Count(spec.TimerSerial)
+	for from := d.firstTimerKey(); d.Count(spec.Delayed) > 0; {
+		rows, next, err := store.Page(d.Core().Keys(), from, keys.In(d.Space(), keys.Timer).End(), core.StepsAtOnce)
+		if len(rows) == 0 || err != nil {
+			return core.Classify(err)
+		}
+		var work spec.Amount
+		for _, row := range rows {
+			if t := Timer(row); t.Record() != nil && keys.LastInt(t.Key) <= last {
+				d.Undelay(t)
+				d.FreeID(t.Value)
+				removed(t)
+			}
+			work = work.Plus(spec.One(int64(len(row.Value))))
+		}
+		space := d.Space()
+		if err := pace.Did(work); err != nil || space != d.Space() {
+			return err
+		}
+		from = next
+	}
+	return nil
 }
 
 // Browsed is a message that is looked at and not taken. The record is read-only.

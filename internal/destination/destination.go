@@ -22,6 +22,8 @@ type Destination struct {
 	timers   timers
 	ids      dedup.Window
 	idsAlarm core.Alarm
+
+	undeclared core.Alarm // set while it awaits its declaration
 }
 
 // Rules is the topic or queue that embeds a Destination.
@@ -48,6 +50,9 @@ type Rules interface {
 
 	// RoomFreed is called when messages have left the destination.
 	RoomFreed()
+
+	// Review starts whatever background work the destination may need.
+	Review()
 }
 
 // AnyPartition leaves the choice of a partition to Place.
@@ -66,6 +71,7 @@ func (d *Destination) Init(n *core.Entity, rules Rules) {
 	d.Entity, d.Rules = n, rules
 	d.timers.alarm.Init(n.Core(), d.fireTimers)
 	d.idsAlarm.Init(n.Core(), d.expireIDs)
+	d.undeclared.InitSteady(n.Core(), func(int64) { d.review() })
 	n.HurryOnCatchUp(&d.timers.alarm)
 }
 
@@ -109,13 +115,19 @@ func (d *Destination) Restore(s *core.State) {
 
 // Resume sets the alarms of a destination that has just been recovered.
 func (d *Destination) Resume() {
-	if serial := d.Count(spec.TimerSerial); serial > 0 {
-		d.timers.latest.serial = serial
+	d.timers.latest.serial = d.Count(spec.TimerSerial)
+	d.awaitDeclaration()
+	d.review()
+}
+
+func (d *Destination) review() {
+	if d.Count(spec.TimerSerial) > 0 {
 		d.timers.alarm.Set(0)
 	}
-	if _, ok := d.ids.Oldest(); ok {
+	if !d.ids.Empty() {
 		d.idsAlarm.Set(0)
 	}
+	d.Rules.Review()
 }
 
 // Redeclared applies a new spec to what is already there.
@@ -127,11 +139,12 @@ func (d *Destination) Redeclared(old *spec.Spec) {
 
 // Destroy lets go of a destination whose entity has been removed.
 func (d *Destination) Destroy() {
-	for _, ok := d.ids.Oldest(); ok; _, ok = d.ids.Oldest() {
+	for !d.ids.Empty() {
 		d.forgetOldestIDs()
 	}
 	d.timers.alarm.Stop()
 	d.idsAlarm.Stop()
+	d.undeclared.Stop()
 }
 
 // Apply replays an operation on dedup IDs, and reports whether it was one.

@@ -6,12 +6,30 @@ import (
 	"github.com/millrace/millrace/internal/dedup"
 	"github.com/millrace/millrace/internal/op"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/segment"
 )
 
 // FindID looks for a message with an ID within the DedupWindow, and says where it went.
 func (d *Destination) FindID(id string, now int64) (at spec.Position, found bool, err error) {
-	e, found, err := d.ids.Find(d.Core().Keys(), id, now-int64(d.Spec().DedupWindow))
-	return spec.Position{Partition: e.Partition, Offset: e.Offset}, found, err
+	e, key, err := d.ids.Find(d.Core().Keys(), id, now-int64(d.Spec().DedupWindow))
+	return spec.Position{Partition: e.Partition, Offset: e.Offset}, key != "", err
+}
+
+// RemembersIDs reports whether any ID is within its DedupWindow, or may be.
+func (d *Destination) RemembersIDs() bool { return d.Spec().DedupWindow > 0 && !d.ids.Empty() }
+
+// FreeID forgets the ID of a message that is removed unhandled, so that it can be
+// published again.
+func (d *Destination) FreeID(r segment.Record) {
+	c, window := d.Core(), d.Spec().DedupWindow
+	if window == 0 || r.Envelope().ID == "" {
+		return
+	}
+	e, key, err := d.ids.Find(c.Keys(), r.Envelope().ID, c.Clock().Wall()-int64(window))
+	c.Fail(err)
+	if key != "" && e.At < spec.Later(r.Appended(), window) { // or a later message has taken the ID
+		c.Delete(key)
+	}
 }
 
 // RememberID records the ID of a message that d has just taken.
@@ -30,20 +48,16 @@ func (d *Destination) IDSpaces(yield func(uint64) bool) { d.ids.Spaces(yield) }
 // expireIDs forgets the IDs whose window has passed, and refills the filters of the
 // others after a restart.
 func (d *Destination) expireIDs(now int64) {
-	window := d.Spec().DedupWindow
-	latest, ok := d.ids.Oldest()
-	for ; ok && spec.Later(latest, window) <= now; latest, ok = d.ids.Oldest() {
+	due := func() int64 { return spec.Later(d.ids.Oldest(now), d.Spec().DedupWindow) }
+	for !d.ids.Empty() && !d.AwaitsDeclaration() && due() <= now {
 		d.dropGeneration()
-	}
-	if !ok {
-		return
 	}
 	// After an error the filter stays cold, and a publisher that needs the same
 	// part of the store is told.
 	if worked, err := d.ids.Warm(d.Core().Keys()); worked && err == nil {
 		d.idsAlarm.Set(spec.Later(now, time.Millisecond))
-	} else {
-		d.idsAlarm.Set(spec.Later(latest, window))
+	} else if !d.ids.Empty() && !d.AwaitsDeclaration() {
+		d.idsAlarm.Set(due())
 	}
 }
 

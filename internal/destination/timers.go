@@ -67,8 +67,9 @@ func (d *Destination) MustGet(key string) segment.Record {
 
 // timers is what a destination keeps of its timers in memory.
 type timers struct {
-	alarm core.Alarm
-	from  string // no timer is before this key; it saves stepping over deleted ones
+	alarm  core.Alarm
+	from   string // no timer is before this key; it saves stepping over deleted ones
+	pauses int
 
 	// Scheduled messages up to a serial are known to be durable. The other two serials
 	// will be once the journal is flushed that far.
@@ -113,7 +114,20 @@ func (d *Destination) firstTimerKey() string {
 	return max(d.timers.from, keys.In(d.Space(), keys.Timer).String())
 }
 
+// PauseTimers keeps timers from firing until resume is called.
+func (d *Destination) PauseTimers() (resume func()) {
+	d.timers.pauses++
+	return func() {
+		if d.timers.pauses--; !d.Deleted() {
+			d.timers.alarm.Set(0)
+		}
+	}
+}
+
 func (d *Destination) fireTimers(now int64) {
+	if d.timers.pauses > 0 || d.Spec().TTL > 0 && d.AwaitsDeclaration() {
+		return
+	}
 	c, t := d.Core(), &d.timers
 	due, _, err := store.Page(c.Keys(), d.firstTimerKey(), d.TimerKey(now+1, 0).String(), core.StepsAtOnce)
 	if len(due) > 0 {

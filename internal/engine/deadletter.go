@@ -12,8 +12,8 @@ import (
 
 // SendDeadLetter implements deadletter.Sender. Whatever the entity's own dead-letter
 // destination cannot take goes to its dead queue, whatever the limits of that.
-func (p participant) SendDeadLetter(from *core.Entity, r segment.Record, reason deadletter.Reason, cause string) {
-	if deadletter.Outcome(from, reason) != spec.DeadLettered {
+func (p participant) SendDeadLetter(from *core.Entity, r segment.Record, death deadletter.Death) {
+	if deadletter.Outcome(from, death.Reason) != spec.DeadLettered {
 		return
 	}
 	letter, err := deadletter.Read(r)
@@ -22,7 +22,7 @@ func (p participant) SendDeadLetter(from *core.Entity, r segment.Record, reason 
 		return
 	}
 	now := p.core.Clock().Wall()
-	letter.AddDeath(from, reason, cause, now)
+	letter.AddDeath(from, death, now)
 	r = letter.Record(now)
 
 	var targets []*Entity

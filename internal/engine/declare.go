@@ -30,7 +30,9 @@ func (e *Engine) Declare(kind spec.Kind, name string, s spec.Spec) (n *Entity, e
 	s = s.Clone()
 	s.Topics = slices.Compact(slices.Sorted(slices.Values(s.Topics)))
 	if err := e.changeCatalog(func() (err error) {
-		n, err = e.declare(spec.Declaration{Kind: kind, Name: name, Spec: s})
+		if n, err = e.declare(spec.Declaration{Kind: kind, Name: name, Spec: s}); err == nil && n.destination != nil {
+			n.destination.AcceptSpec()
+		}
 		return err
 	}); err != nil {
 		return nil, err
@@ -136,8 +138,8 @@ func (n *Entity) AddPartitions(ctx context.Context, more int) error {
 				errs.ErrInvalid, n, d.Spec.Partitions, more, spec.MaxPartitions)
 		}
 		d.Spec.Partitions += more
+		n.Topic().EndLayout()
 		n.engine.Install(n.ID(), d)
-		n.Add(spec.Repartitionings, 1)
 		for reader := range n.Topic().Readers {
 			if g := n.engine.entities[reader.ID()].Group(); g != nil {
 				g.Rebalance()

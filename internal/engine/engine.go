@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	"github.com/millrace/millrace/internal/core"
+	"github.com/millrace/millrace/internal/quarantine"
 	"github.com/millrace/millrace/internal/queue"
 	"github.com/millrace/millrace/internal/topic"
 	"github.com/millrace/millrace/segment"
@@ -31,6 +32,7 @@ type Engine struct {
 
 	// The core's lock guards these.
 	catalog
+	gate     *quarantine.Gate
 	queues   *queue.Shared
 	requests map[string]chan<- segment.Record // the callers of Request, by ReplyTo
 }
@@ -42,7 +44,8 @@ func Assemble(config core.Config) (e *Engine, err error) {
 	if e.core, err = core.New(config, participant{e}); err != nil {
 		return nil, err
 	}
-	e.cleaner, e.queues = topic.NewCleaner(e.core), queue.NewShared(participant{e})
+	e.cleaner, e.gate = topic.NewCleaner(e.core), quarantine.NewGate(e.core)
+	e.queues = queue.NewShared(participant{e}, e.gate)
 	e.initCatalog()
 	return e, nil
 }
@@ -85,6 +88,8 @@ func (e *Engine) Close() (err error) {
 			for _, n := range e.entities {
 				if q := n.Queue(); q != nil {
 					q.RefundAttempts()
+				} else if g := n.Group(); g != nil {
+					g.RefundAttempts()
 				}
 			}
 		}), closeAll(e.files))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/errs"
@@ -165,4 +166,15 @@ func (b *batch) answerDuplicate(p *placement) {
 	}
 	p.to.Add(spec.Duplicates, 1)
 	b.core.RequireFlush(b.core.HidesRecords())
+}
+
+// destinations yields the topics and queues that the batch was planned for.
+func (b *batch) destinations(yield func(*Entity) bool) {
+	if b.whole {
+		slices.Values(b.targets)(yield)
+		return
+	}
+	for i := 0; i < len(b.totals) && yield(b.totals[i].to); {
+		i++
+	}
 }

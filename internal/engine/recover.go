@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/internal/core"
+	"github.com/millrace/millrace/internal/group"
 	"github.com/millrace/millrace/internal/journal"
 	"github.com/millrace/millrace/internal/keys"
 	"github.com/millrace/millrace/internal/op"
@@ -81,6 +82,11 @@ func (n *Entity) Restore(value []byte) error {
 			return wire.ErrMalformed
 		}
 	}
+	for _, h := range state.Handled {
+		if c := n.Cursor(h.Log); c != nil && n.Group() != nil {
+			group.RestoreHandled(c, h.End)
+		}
+	}
 	return nil
 }
 
@@ -140,6 +146,8 @@ func (n *Entity) apply(o *op.Op) bool {
 			return false
 		}
 		c.SetCommitted(b)
+	case o.Code == op.Deliver && n.Group() != nil && n.Cursor(uint64(a)) != nil:
+		group.Deliver(n.Cursor(uint64(a)), b, o.N[3])
 	case o.Code == op.Count && spec.Counter(a).Valid():
 		n.Add(spec.Counter(a), b)
 	case o.Code == op.Renew:

@@ -121,6 +121,9 @@ func (tx *Tx) commit(ctx context.Context) error {
 	}
 	required, err := b.commit()
 	tx.writes.Require(required)
+	for to := range b.destinations {
+		to.NoteTransaction(required)
+	}
 	tx.required = max(tx.required, required)
 	return err
 }

@@ -1,6 +1,6 @@
 // Package group shares the partitions of a consumer group among its members, and retries
 // the records that they fail on. It changes nothing durable but the group's committed
-// offsets and counters, and hands dead letters to a deadletter.Sender.
+// offsets, attempts and counters, and hands dead letters to a deadletter.Sender.
 package group
 
 import (
@@ -12,6 +12,7 @@ import (
 	"github.com/millrace/millrace/internal/deadletter"
 	"github.com/millrace/millrace/internal/errs"
 	partitioner "github.com/millrace/millrace/internal/partition"
+	"github.com/millrace/millrace/internal/quarantine"
 	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/internal/topic"
 )
@@ -23,14 +24,22 @@ type Group struct {
 	Subscriber topic.Subscriber
 
 	deadLetters deadletter.Sender
+	gate        *quarantine.Gate
 	members     []*Member
 	joined      int
+
+	// In a large group, members that come and go in a burst cause one rebalance: at the
+	// next Poll or Stats, or by the alarm if a Poll is waiting.
+	unbalanced  bool
+	polling     int
+	rebalancing core.Alarm
 }
 
 // New makes n a group.
-func New(n *core.Entity, deadLetters deadletter.Sender) *Group {
-	g := &Group{Entity: n, deadLetters: deadLetters}
+func New(n *core.Entity, deadLetters deadletter.Sender, gate *quarantine.Gate) *Group {
+	g := &Group{Entity: n, deadLetters: deadLetters, gate: gate}
 	g.Subscriber.Init(n, false, g.attach)
+	g.rebalancing.Init(n.Core(), func(int64) { g.balance() })
 	return g
 }
 
@@ -40,6 +49,11 @@ func (g *Group) Members() int { return len(g.members) }
 // Join adds members to the group, all at once. It takes the lock.
 func (g *Group) Join(n int) (members []*Member, err error) {
 	err = g.View(func() error {
+		for _, sub := range g.Subscriber.Subscriptions {
+			if t := sub.Topic(); sub.Active() && t.AcceptSpec() {
+				t.CatchUp()
+			}
+		}
 		if err := g.Consumable(); err != nil {
 			return err
 		}
@@ -48,14 +62,30 @@ func (g *Group) Join(n int) (members []*Member, err error) {
 			members = append(members, &Member{group: g, id: g.joined})
 		}
 		g.members = append(g.members, members...)
-		g.Rebalance()
+		g.membersChanged()
 		return nil
 	})
 	return members, err
 }
 
+func (g *Group) membersChanged() {
+	const large = 64
+	if g.unbalanced = true; len(g.members) < large {
+		g.Rebalance()
+	} else if g.polling > 0 {
+		g.rebalancing.Set(0)
+	}
+}
+
+func (g *Group) balance() {
+	if g.unbalanced {
+		g.Rebalance()
+	}
+}
+
 // Rebalance chooses each partition's next owner, and hands over those that are free.
 func (g *Group) Rebalance() {
+	g.unbalanced = false
 	var partitions []*partition
 	var owners, ids []int
 	for _, sub := range g.Subscriber.Subscriptions {
@@ -81,16 +111,6 @@ func (g *Group) Rebalance() {
 		}
 		p.handOverIfFree()
 	}
-}
-
-// isNextOwner reports whether any partition is on its way to m.
-func (g *Group) isNextOwner(m *Member) bool {
-	for c := range g.Subscriber.Cursors {
-		if partitionOf(c).nextOwner == m {
-			return true
-		}
-	}
-	return false
 }
 
 // Seek moves the group in one of its topics, or in all if the name is empty.
@@ -141,7 +161,10 @@ func (g *Group) PlanSeek(topicName string, to spec.Start) (moves []Move, err err
 func (m Move) Apply() {
 	p := m.partition
 	p.SeekTo(m.offset)
-	p.handedOut, p.assignment, p.failed = m.offset, nil, failures{}
+	p.handedOut, p.assignment = m.offset, nil
+	p.leaveQuarantine()
+	Deliver(p.Cursor, 0, 0)
+	p.setFailures(failures{})
 	p.backoff.Stop()
 	p.handOverIfFree()
 	p.Wake()
@@ -150,6 +173,7 @@ func (m Move) Apply() {
 // Stats fills in what is particular to a group.
 func (g *Group) Stats(s *spec.Stats, detail bool) {
 	if s.Members = len(g.members); detail {
+		g.balance()
 		s.Partitions = g.Subscriber.Stats(func(c *topic.Cursor) int { return partitionOf(c).owner.number() })
 	}
 }
@@ -165,14 +189,28 @@ func (g *Group) WakeAll() {
 }
 
 // Save implements core.Owner.
-func (g *Group) Save(s *core.State) { g.Subscriber.Save(s) }
+func (g *Group) Save(s *core.State) {
+	g.Subscriber.Save(s)
+	for c := range g.Subscriber.Cursors {
+		if p := partitionOf(c); p.handled > p.Committed() {
+			s.Handled = append(s.Handled, core.Handled{Log: c.Partition().ID, End: p.handled})
+		}
+	}
+}
 
 // Resume implements core.Owner.
-func (g *Group) Resume() { g.Subscriber.Resume() }
+func (g *Group) Resume() {
+	g.Subscriber.Resume()
+	if g.Writable() == nil {
+		g.resumeAttempts()
+	}
+}
 
 // Destroy lets go of a group whose entity has been removed.
 func (g *Group) Destroy() {
+	g.rebalancing.Stop()
 	for c := range g.Subscriber.Cursors {
 		partitionOf(c).backoff.Stop()
+		partitionOf(c).pass.Leave()
 	}
 }

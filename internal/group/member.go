@@ -76,7 +76,8 @@ func (m *Member) Poll(ctx context.Context, done Receipt, want spec.Want, dst []P
 		if err = cmp.Or(m.usable(), m.group.Consumable()); err != nil {
 			break
 		}
-		p := m.pick(len(dst) == 0)
+		m.group.balance()
+		p := m.pick(len(dst) == 0, &want)
 		if p != nil && want.Ahead && m.losesPartition() {
 			p = nil // a partition moves only while none of its records is out
 		}
@@ -84,8 +85,10 @@ func (m *Member) Poll(ctx context.Context, done Receipt, want spec.Want, dst []P
 			err = errs.ErrEmpty
 		} else if p == nil {
 			m.dropReaders()
+			m.group.polling++
 			err = c.Wait(ctx, &m.polling)
-		} else if dst, err = m.gather(p, want, dst); len(dst) > start {
+			m.group.polling--
+		} else if dst, err = m.gather(p, &want, dst); len(dst) > start {
 			break
 		} else if err == nil && steps%16 == 0 {
 			err = c.Yield(ctx)
@@ -100,7 +103,7 @@ func (m *Member) Poll(ctx context.Context, done Receipt, want spec.Want, dst []P
 // pick returns the partition to read next, or nil. One that is on its way to another
 // member is read last, so that it runs dry and can go. One whose record has failed
 // only begins a batch, and shares it with no other.
-func (m *Member) pick(beginning bool) (leaving *partition) {
+func (m *Member) pick(beginning bool, want *spec.Want) (leaving *partition) {
 	if m.turn >= len(m.partitions) {
 		m.turn = 0
 	}
@@ -109,7 +112,7 @@ func (m *Member) pick(beginning bool) (leaving *partition) {
 		m.nextTurn()
 	}
 	for range m.partitions {
-		if p := m.partitions[m.turn]; p.Unread() && !p.backoff.IsSet() && (beginning || !p.suspect()) {
+		if p := m.partitions[m.turn]; p.Unread() && (p.failed.end == 0 || p.mayRetry(beginning, want)) {
 			if p.nextOwner == m {
 				return p
 			}
@@ -132,18 +135,22 @@ func (m *Member) nextTurn() {
 }
 
 // gather reads p, and then whatever else is in memory, until want is met.
-func (m *Member) gather(p *partition, want spec.Want, dst []Polled) ([]Polled, error) {
+func (m *Member) gather(p *partition, want *spec.Want, dst []Polled) ([]Polled, error) {
 	if err := m.load(p, len(dst) == 0); err != nil || p.owner != m {
 		return dst, err
 	}
 	count, bytes := want.Count, want.MaxBytes()
-	m.alone = p.suspect()
-	if p.Offset() < p.failed.singlyUntil {
-		count = 1
+	if m.alone = false; p.failed.end > 0 {
+		if p.giveUpIfFatal(want) || !p.mayRetry(len(dst) == 0, want) { // the lock may have been let go of
+			return dst, nil
+		}
+		if m.alone = p.apart(want); p.Offset() < p.failed.singlyUntil || p.risk(want).Alone() {
+			count = 1
+		}
 	}
 	for range core.StepsAtOnce {
 		before := len(dst)
-		dst, bytes = p.handOut(dst, count, bytes)
+		dst, bytes = p.handOut(dst, count, bytes, want)
 		count, m.streak = count-(len(dst)-before), m.streak+max(len(dst)-before, 1)
 		if m.alone {
 			m.nextTurn()
@@ -151,7 +158,7 @@ func (m *Member) gather(p *partition, want spec.Want, dst []Polled) ([]Polled, e
 		if count == 0 || bytes <= 0 || m.alone {
 			break
 		}
-		p = m.pick(false)
+		p = m.pick(false, want)
 		if p == nil || !p.Ready() {
 			break
 		}
@@ -230,6 +237,26 @@ func (m *Member) Accept(batch []Polled) error {
 	})
 }
 
+// Begin is called when a handler is about to start on a batch that has waited for a rate
+// limiter. If a record has expired meanwhile, it takes the batch back and returns false.
+func (m *Member) Begin(batch []Polled, want spec.Want) (begun bool, err error) {
+	err = m.view(func() error {
+		now := m.group.Core().Clock().Wall()
+		if slices.ContainsFunc(batch, func(p Polled) bool { return !p.current() || spec.Expiry(p.Record, 0) <= now }) {
+			m.rewind()
+			return nil
+		}
+		for _, p := range batch {
+			if of := p.Assignment.of; countsCrashes(&want) && of.handled < of.handedOut {
+				Deliver(of.Cursor, of.handedOut, 0)
+			}
+		}
+		begun = true
+		return nil
+	})
+	return begun, err
+}
+
 // Current removes from a batch the records whose assignment has ended.
 func (m *Member) Current(batch []Polled) []Polled {
 	c := m.group.Core()
@@ -242,12 +269,16 @@ func (m *Member) Current(batch []Polled) []Polled {
 // Rewind reads again from the committed offsets.
 func (m *Member) Rewind() error {
 	return m.view(func() error {
-		for _, p := range slices.Clone(m.partitions) {
-			p.rewind()
-			p.handOverIfFree()
-		}
+		m.rewind()
 		return nil
 	})
+}
+
+func (m *Member) rewind() {
+	for _, p := range slices.Clone(m.partitions) {
+		p.rewind()
+		p.handOverIfFree()
+	}
 }
 
 // Close gives the member's partitions to the others.
@@ -255,14 +286,16 @@ func (m *Member) Close() {
 	g := m.group
 	g.Core().Lock()
 	if !m.closed {
-		needed := len(m.partitions) > 0 || g.isNextOwner(m)
-		m.closed, m.partitions = true, nil
+		m.closed = true
+		for _, p := range m.partitions {
+			p.nextOwner = nil
+			p.handOver()
+		}
+		m.partitions = nil
 		m.dropReaders()
 		g.members = slices.DeleteFunc(g.members, func(o *Member) bool { return o == m })
-		if needed {
-			g.Rebalance()
-		}
+		g.membersChanged()
 		m.polling.WakeAll()
 	}
-	_ = g.Core().Unlock(nil) // leaving changes nothing that is stored
+	_ = g.Core().Unlock(nil) // a failure is no reason to stay
 }

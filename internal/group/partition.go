@@ -6,6 +6,7 @@ import (
 
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/errs"
+	"github.com/millrace/millrace/internal/quarantine"
 	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/internal/topic"
 	"github.com/millrace/millrace/segment"
@@ -24,6 +25,8 @@ type partition struct {
 
 	backoff core.Alarm // set while a failed record waits for its next attempt
 	failed  failures
+	handled int64            // handlers hold the uncommitted records before this offset
+	pass    *quarantine.Pass // while one of those has been through a crash
 }
 
 // Assignment is one member's tenure of one partition. A handover or a seek ends it.
@@ -66,6 +69,7 @@ func (p *partition) Wake() {
 func (p *partition) rewind() {
 	p.Rewind()
 	p.handedOut = p.Committed()
+	p.endHandling()
 }
 
 func (p *partition) handOverIfFree() {
@@ -88,11 +92,11 @@ func (p *partition) handOver() {
 }
 
 // handOut appends records of the loaded block, and returns the bytes left to fill.
-func (p *partition) handOut(dst []Polled, count, bytes int) ([]Polled, int) {
+func (p *partition) handOut(dst []Polled, count, bytes int, want *spec.Want) ([]Polled, int) {
 	if p.assignment == nil {
 		p.assignment = &Assignment{Topic: p.Partition().Entity().Name(), Partition: p.Partition().Index(), of: p}
 	}
-	start := len(dst)
+	start, risk := len(dst), p.risk(want)
 	for len(dst)-start < count && bytes > 0 {
 		offset, r := p.Next()
 		if r == nil {
@@ -104,7 +108,16 @@ func (p *partition) handOut(dst []Polled, count, bytes int) ([]Polled, int) {
 		p.Unload()
 	}
 	p.assignment.end = max(p.assignment.end, p.handedOut)
-	p.group.Add(spec.Delivered, int64(len(dst)-start))
+	switch given := int64(len(dst) - start); {
+	case given == 0:
+	case !countsCrashes(want) || want.Limited:
+		p.group.Add(spec.Delivered, given)
+	default:
+		Deliver(p.Cursor, p.handedOut, given)
+	}
+	if risk != quarantine.None && len(dst) > start && p.pass == nil {
+		p.pass = p.group.gate.Enter(risk, true)
+	}
 	p.commitSkipped()
 	return dst, bytes
 }
@@ -113,9 +126,16 @@ func (p *partition) handOut(dst []Polled, count, bytes int) ([]Polled, int) {
 // uncommitted. Otherwise filtered records would count as lag and hold back retention.
 func (p *partition) commitSkipped() {
 	if p.Committed() >= p.handedOut {
-		p.Commit(p.Offset())
-		p.handOverIfFree()
+		p.commit(p.Offset())
 	}
+}
+
+func (p *partition) commit(offset int64) {
+	p.Commit(offset)
+	if p.failed.end > 0 {
+		p.forgetCommittedFailures()
+	}
+	p.handOverIfFree()
 }
 
 // current reports whether the assignment under which r was handed out still stands.
@@ -166,6 +186,5 @@ func (r Receipt) Commit() {
 	if to >= p.handedOut {
 		to = p.Offset()
 	}
-	p.Commit(to)
-	p.handOverIfFree()
+	p.commit(to)
 }

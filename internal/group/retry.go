@@ -4,16 +4,11 @@ import (
 	"log/slog"
 
 	"github.com/millrace/millrace/internal/deadletter"
+	"github.com/millrace/millrace/internal/quarantine"
 	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/segment"
 )
-
-// failures is how a partition's first uncommitted record has fared. It is not stored.
-type failures struct {
-	offset      int64
-	count       int
-	singlyUntil int64 // records before this go one at a time, to find which spoils a batch
-}
 
 // Fail deals with records that a handler has failed on together. They are tried
 // again in place, or dead-lettered. It reports whether the failure ends Consume.
@@ -34,45 +29,101 @@ func (m *Member) Fail(batch []Polled, f retry.Failure) (fatal bool, err error) {
 }
 
 func (g *Group) fail(polled Polled, f retry.Failure, alone bool) (fatal bool) {
-	p, policy := polled.Assignment.of, g.Spec().Retry
-	if p.failed.offset != polled.Offset {
-		p.failed.offset, p.failed.count = polled.Offset, 0
+	p, policy, skips := polled.Assignment.of, g.Spec().Retry, g.skips()
+	failed := p.failed
+	if failed.offset != polled.Offset {
+		failed.offset, failed.count = polled.Offset, 0
 	}
-	p.failed.count++
-	skips := policy.MaxAttempts != 0 || g.Spec().Fallback != 0
-	final := f.Permanent || skips && policy.Exhausted(p.failed.count)
+	failed.count, failed.end = failed.count+1, max(failed.end, polled.Offset+1)
+	_, crashes := failed.of(polled.Offset)
+	attempts := failed.count + crashes
+	final := f.Permanent || skips && policy.Exhausted(attempts)
 	switch {
 	case final && skips && alone:
 		reason := deadletter.Exhausted
 		if f.Permanent {
 			reason = deadletter.Rejected
 		}
-		g.Add(spec.DeadLettered, 1)
-		g.deadLetters.SendDeadLetter(g.Entity, polled.Record, reason, f.Cause)
+		p.deadLetter(polled.Offset, polled.Record, reason, f.Cause)
 		polled.Commit()
 		return false
 	case final && skips:
-		p.failed = failures{singlyUntil: p.handedOut}
+		failed.count, failed.singlyUntil, failed.end = 0, p.handedOut, max(failed.end, p.handedOut)
 	case !final:
 		g.Add(spec.Retried, 1)
 		// Nothing else would ever tell of a record that is retried for good.
-		if n := p.failed.count; !skips && n >= 8 && n&(n-1) == 0 {
+		if n := failed.count; !skips && n >= 8 && n&(n-1) == 0 {
 			g.Core().Report(slog.LevelWarn, "millrace: a failing record is holding up its partition", slog.String("group", g.Name()),
 				slog.String("topic", polled.Assignment.Topic), slog.Int("partition", polled.Assignment.Partition),
 				slog.Int64("offset", polled.Offset), slog.Int("attempts", n), slog.String("error", f.Cause))
 		}
-		if wait := policy.Wait(p.failed.count, f); wait > 0 {
+		if wait := policy.Wait(attempts, f); wait > 0 {
 			p.backoff.Set(spec.Later(g.Core().Clock().Wall(), wait))
 		}
 	}
+	p.setFailures(failed)
 	p.rewind()
 	p.handOverIfFree()
 	return final && !skips
 }
 
-// suspect reports whether the partition's next record has been in a batch that failed.
-func (p *partition) suspect() bool {
-	return p.failed.count > 0 && p.failed.offset >= p.Offset() || p.Offset() < p.failed.singlyUntil
+// skips reports whether the group ever gives a record up.
+func (g *Group) skips() bool { return g.Spec().Retry.MaxAttempts != 0 || g.Spec().Fallback != 0 }
+
+func (p *partition) deadLetter(offset int64, r segment.Record, reason deadletter.Reason, cause string) {
+	p.group.Add(spec.DeadLettered, 1)
+	p.group.deadLetters.SendDeadLetter(p.group.Entity, r, deadletter.Death{
+		Reason: reason, Cause: cause, Topic: p.Partition().Entity().Name(), At: spec.Position{Partition: p.Partition().Index(), Offset: offset},
+	})
+}
+
+// risk is that of the partition's next record.
+func (p *partition) risk(want *spec.Want) quarantine.Risk {
+	if len(p.failed.crashes) == 0 || !countsCrashes(want) {
+		return quarantine.None
+	}
+	errors, crashes := p.failed.of(p.Offset())
+	return quarantine.Assess(crashes, p.group.skips() && p.group.Spec().Retry.Exhausted(errors+crashes+1))
+}
+
+// apart reports whether the partition's next record only begins a batch, and shares that
+// with no other partition's.
+func (p *partition) apart(want *spec.Want) bool {
+	return p.failed.count > 0 && p.failed.offset >= p.Offset() || p.Offset() < p.failed.singlyUntil || p.risk(want).Alone()
+}
+
+// mayRetry reports whether a partition that has failures may give its next record now.
+func (p *partition) mayRetry(beginning bool, want *spec.Want) bool {
+	risk := p.risk(want)
+	if p.backoff.IsSet() || p.apart(want) && !beginning || risk.Alone() && want.Ahead {
+		return false
+	}
+	return p.group.gate.Admits(risk, p)
+}
+
+// GateOpened implements quarantine.Waiter.
+func (p *partition) GateOpened() { p.Wake() }
+
+// giveUpIfFatal dead-letters the next record of the loaded block if crashes have used up its
+// attempts, and reports whether they have. That takes two crashes, so that the last came
+// while it ran in quarantine.
+func (p *partition) giveUpIfFatal(want *spec.Want) bool {
+	fatal := func(offset int64) bool {
+		errors, crashes := p.failed.of(offset)
+		return crashes > 1 && p.group.skips() && p.group.Spec().Retry.Exhausted(errors+crashes)
+	}
+	if !countsCrashes(want) || !fatal(p.Offset()) || p.Committed() < p.handedOut {
+		return false
+	}
+	before := p.Cursor.Cursor
+	if offset, r := p.Next(); r != nil && fatal(offset) {
+		p.deadLetter(offset, r, deadletter.Exhausted, "the process stopped during its last attempt")
+	} else if r != nil { // the one at fault has expired
+		p.Cursor.Cursor = before
+		p.MoveTo(offset)
+	}
+	p.commitSkipped()
+	return true
 }
 
 // Alone reports whether nothing is to be added to what Poll last gave. It needs no lock.

@@ -54,6 +54,22 @@ type Death struct {
 	Cause  Text   `json:"cause,omitzero"`
 	Count  int    `json:"count"`
 	Time   Time   `json:"time"`
+	Record *Place `json:"record,omitempty"` // of a group's dead letter
+}
+
+// Place is where a record lies.
+type Place struct {
+	Topic     string `json:"topic"`
+	Partition int    `json:"partition"`
+	Offset    int64  `json:"offset"`
+}
+
+// PlaceOf returns where the record of a death lay, or nil.
+func PlaceOf(d millrace.Death) *Place {
+	if d.Topic == "" {
+		return nil
+	}
+	return &Place{d.Topic, d.Partition, d.Offset}
 }
 
 // Parse reverses Append. It reads past the other fields of an Exported.

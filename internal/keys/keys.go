@@ -34,6 +34,7 @@ const (
 	Parked    = 'p' // log, offset: the message
 	Waiter    = 'w' // ordering key, inverted log, offset
 	Index     = 'k' // message key, partition, offset
+	Failures  = 'f' // log: how a group's first uncommitted records of it have fared
 	Row       = 'r' // a table's key, or a dedup ID, to the end of the key
 )
 

@@ -47,6 +47,9 @@ const (
 	Compact      // log, the end of what was examined; the set of offsets to remove
 	Damage       // log, from, to: the entry gives up offsets that this copy cannot read
 	Restart      // nothing: the broker was opened
+	EndLayout    // topic: partitions are about to be added
+	EndAttempt   // log, offset: the latest attempt has failed, and no crash ended it
+	Deliver      // group, log, the end of what handlers hold, how many records they have just been given
 
 	codes
 )
@@ -58,6 +61,7 @@ var operands = [codes]struct{ numbers, strings int }{
 	Renew: {2, 0}, Declare: {1, 1}, Remove: {1, 0}, Bind: {3, 1},
 	AddGeneration: {4, 0}, AddID: {4, 1}, DropGeneration: {1, 0}, OpenWindow: {4, 0}, CloseWindow: {1, 0},
 	CountSettled: {4, 0}, Compact: {2, 1}, Damage: {3, 0}, Restart: {0, 0},
+	EndLayout: {1, 0}, EndAttempt: {2, 0}, Deliver: {4, 0},
 }
 
 // Valid reports whether a format has the code.
@@ -79,7 +83,7 @@ func (o *Op) FirstOffset() int64 { return o.N[operands[o.Code].numbers-1] }
 // Log returns the ID of the log that o changes, if it is about one.
 func (o *Op) Log() (id uint64, ok bool) {
 	switch o.Code {
-	case Publish, Append, Attempt, Settle, SettleRange, Trim, OpenWindow, CloseWindow, Compact:
+	case Publish, Append, Attempt, Settle, SettleRange, Trim, OpenWindow, CloseWindow, Compact, EndAttempt:
 		return uint64(o.N[0]), true
 	default:
 		return 0, false

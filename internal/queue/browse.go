@@ -59,7 +59,7 @@ func (q *Queue) Browse(ctx context.Context, yield func(destination.Browsed) bool
 		page = page[:0]
 		for _, r := range refs {
 			taken, acked := window.of(r.log, r.offset)
-			spent := r.log.spent[r.offset]
+			spent := r.log.tried[r.offset].spent
 			switch {
 			case acked:
 				continue

@@ -60,16 +60,25 @@ func (l Lease) BodyBytes() int64 { return l.message.body }
 // AckChecked acks the message of a lease that has been checked.
 func (l Lease) AckChecked() { l.message.finish(spec.Acked) }
 
-// lease hands a message out and spends an attempt. A zero deadline is none.
+// lease hands a message out and, unless it is forgiven, spends an attempt. A zero deadline
+// is none.
 func (m *message) lease(token uint64, deadline int64) Lease {
 	q := m.log.queue
 	m.token, m.wasLeased = token, true
-	m.log.setAttempts(m.offset, m, m.spent+1, 1)
+	m.log.setAttempts(m.offset, m, m.spent+1-m.unspent(), 1)
 	q.leased = q.leased.Plus(spec.One(m.body))
 	if deadline != 0 {
 		m.setDeadline(deadline)
 	}
 	return Lease{q, m, token}
+}
+
+// unspent is how many attempts a lease has yet to spend.
+func (m *message) unspent() int {
+	if m.forgiven {
+		return 1
+	}
+	return 0
 }
 
 func (m *message) setDeadline(steady int64) {
@@ -80,7 +89,11 @@ func (m *message) setDeadline(steady int64) {
 
 func (m *message) endLease() {
 	q := m.log.queue
-	m.token, q.leased = 0, q.leased.Minus(spec.One(m.body))
+	m.token, m.forgiven, q.leased = 0, false, q.leased.Minus(spec.One(m.body))
+	if m.pass != nil {
+		m.pass.Leave()
+		m.pass = nil
+	}
 	if m.node.Queued() {
 		if q.deadlines.Remove(&m.node); q.deadlines.Min() == nil {
 			q.leaseAlarm.Stop()
@@ -118,7 +131,11 @@ func (l Lease) Ack() error { return l.settle(func(m *message) { m.finish(spec.Ac
 
 // Nack delivers the message again after its backoff, or dead-letters it.
 func (l Lease) Nack(f retry.Failure) error {
-	return l.settle(func(m *message) { m.fail(f.Cause, l.queue.Spec().Retry.Wait(m.attempts(), f)) })
+	return l.settle(func(m *message) { m.nack(f) })
+}
+
+func (m *message) nack(f retry.Failure) {
+	m.fail(f.Cause, m.log.queue.Spec().Retry.Wait(m.attempts()+m.unspent(), f))
 }
 
 // Reject dead-letters the message.
@@ -166,6 +183,30 @@ func (q *Queue) AckAll(batch []Taken) (all bool, err error) {
 	return all, err
 }
 
+// FailAll settles those of a handler's messages that it has not settled itself, after it
+// has failed. If there are several, none is dead-lettered yet: it gets its attempt back,
+// and makes it again alone. It takes the lock.
+func (q *Queue) FailAll(batch []Taken, f retry.Failure) {
+	held := 0
+	for i := 0; len(batch) > 1 && i < len(batch) && held < 2; i++ {
+		_ = batch[i].Lease.settle(func(*message) { held++ })
+	}
+	for _, t := range batch {
+		_ = t.Lease.settle(func(m *message) { // an error means that it is settled, or the broker has stopped
+			switch final := f.Permanent || q.Spec().Retry.Exhausted(m.attempts()+m.unspent()); {
+			case final && held > 1:
+				m.alone = true
+				m.refundAttempt()
+				m.redeliver(0)
+			case f.Permanent:
+				q.giveUp(m.ref(), deadletter.Rejected, f.Cause)
+			default:
+				m.nack(f)
+			}
+		})
+	}
+}
+
 // RefundAttempts gives back the attempts of the messages that are in flight.
 func (q *Queue) RefundAttempts() {
 	for _, l := range q.logs {
@@ -177,13 +218,17 @@ func (q *Queue) RefundAttempts() {
 	}
 }
 
-func (m *message) refundAttempt() { m.log.setAttempts(m.offset, m, m.spent-1, 0) }
+func (m *message) refundAttempt() { m.log.setAttempts(m.offset, m, m.spent-1+m.unspent(), 0) }
 
 func (m *message) fail(cause string, wait time.Duration) {
+	if m.forgiven {
+		m.log.setAttempts(m.offset, m, m.spent+1, 0)
+	}
 	if q := m.log.queue; q.Spec().Retry.Exhausted(m.attempts()) {
 		q.giveUp(m.ref(), deadletter.Exhausted, cause)
 	} else {
 		q.Add(spec.Retried, 1)
+		m.log.endAttempt(m.offset, m)
 		m.redeliver(wait)
 	}
 }
@@ -194,7 +239,7 @@ func (m *message) redeliver(wait time.Duration) {
 	m.endLease()
 	switch {
 	case q.shared.abandoned.has(m.record):
-		m.finish(spec.Cancelled)
+		m.ref().remove(spec.Cancelled)
 	case q.expired(m.record):
 		q.giveUp(m.ref(), deadletter.Expired, "")
 	case wait <= 0:
@@ -217,10 +262,12 @@ func (q *Queue) endBackoff(r segment.Record, now int64) {
 		q.appendRedelivery(r, key, q.storedLock(key))
 		return
 	}
-	q.Add(deadletter.Outcome(q.Entity, deadletter.Expired), 1)
+	outcome := deadletter.Outcome(q.Entity, deadletter.Expired)
+	q.Add(outcome, 1)
+	q.freeIDIfUnhandled(r, outcome)
 	q.passStoredLock(key, q.storedLock(key))
 	q.RoomFreed()
-	q.shared.catalog.SendDeadLetter(q.Entity, r, deadletter.Expired, "")
+	q.shared.catalog.SendDeadLetter(q.Entity, r, deadletter.Death{Reason: deadletter.Expired})
 }
 
 // finish takes a message out of the queue for good.
@@ -241,5 +288,5 @@ func (q *Queue) giveUp(r ref, reason deadletter.Reason, cause string) {
 		q.setAside(r.record)
 	}
 	r.remove(outcome)
-	q.shared.catalog.SendDeadLetter(q.Entity, r.record, reason, cause)
+	q.shared.catalog.SendDeadLetter(q.Entity, r.record, deadletter.Death{Reason: reason, Cause: cause})
 }

@@ -32,6 +32,7 @@ func (q *Queue) Admit(total *destination.Total) (mayFit bool, err error) {
 	case !q.fits(needed):
 		return false, fmt.Errorf("%w: %v can never hold %s", errs.ErrTooLarge, q, q.excess(needed))
 	}
+	q.AcceptSpec() // expiry may make room
 	return true, fmt.Errorf("%w: %v would hold %s; consume some, or raise the limit", errs.ErrFull, q, q.excess(after))
 }
 
@@ -75,8 +76,8 @@ func (q *Queue) dropOverflow() {
 
 func (q *Queue) overflows() bool { return q.Spec().Overflow == spec.DropOldest && !q.fits(q.held()) }
 
-// reviewLimit is called when the queue may be far over its limit.
-func (q *Queue) reviewLimit() {
+// Review implements destination.Rules. The queue may be far over its limit.
+func (q *Queue) Review() {
 	if q.overLimit = q.overflows(); q.overLimit {
 		q.dropAlarm.Set(0)
 	}

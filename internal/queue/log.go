@@ -17,9 +17,9 @@ type priorityLog struct {
 	queue *Queue
 	rank  int // its index in the queue's logs
 
-	settled    offsets.Set   // at or after Start
-	settledEnd int64         // nothing from here on is settled
-	spent      map[int64]int // by offset, the attempts of messages that are not in memory
+	settled    offsets.Set     // at or after Start
+	settledEnd int64           // nothing from here on is settled
+	tried      map[int64]tries // by offset, of the messages that are not in memory
 
 	cursor         log.Cursor
 	blockBytes     int64               // what the cursor's block counts for in the cache
@@ -90,15 +90,26 @@ func (l *priorityLog) skipSettled() {
 }
 
 // setAttempts journals the attempts that a message has spent since it was appended, and
-// counts some deliveries. The number lives in m, or in l.spent if m is nil.
+// counts some deliveries. The number lives in m, or in l.tried if m is nil.
 func (l *priorityLog) setAttempts(offset int64, m *message, spent int, deliveries int64) {
 	l.queue.Core().Entry().Add(op.Attempt, int64(l.ID), offset, int64(spent), deliveries)
 	if m != nil {
 		m.spent = spent
 	} else {
-		l.spent[offset] = spent
+		l.tried[offset] = tries{spent, l.tried[offset].ended}
 	}
 	l.queue.AddDerived(spec.Delivered, deliveries)
+}
+
+// endAttempt journals that the process has outlived all of a message's attempts so far.
+func (l *priorityLog) endAttempt(offset int64, m *message) {
+	l.queue.Core().Entry().Add(op.EndAttempt, int64(l.ID), offset)
+	if m != nil {
+		m.ended = m.spent
+	} else if t, ok := l.tried[offset]; ok {
+		l.tried[offset] = tries{t.spent, t.spent}
+	}
+	l.queue.Touch()
 }
 
 // settle takes a message out of its log for good, and counts it under an outcome.
@@ -109,8 +120,8 @@ func (l *priorityLog) settle(offset, bytes int64, outcome spec.Counter) {
 	if outcome == spec.Moved || outcome == spec.DeadLettered {
 		q.copiedAt = q.Core().NextCheckpoint()
 	}
-	if len(l.spent) > 0 {
-		delete(l.spent, offset)
+	if len(l.tried) > 0 {
+		delete(l.tried, offset)
 	}
 	l.markSettled(offset, offset+1)
 }

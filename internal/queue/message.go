@@ -2,24 +2,36 @@ package queue
 
 import (
 	"bytes"
+	"slices"
 
 	"github.com/millrace/millrace/internal/heap"
+	"github.com/millrace/millrace/internal/quarantine"
 	"github.com/millrace/millrace/segment"
 )
 
 // message is one that has been read from its log into memory, and is not settled.
 type message struct {
-	log        *priorityLog
-	offset     int64
-	record     segment.Record
-	body       int64  // its length, which saves a cache miss on the record
-	spent      int    // attempts since the record was appended
+	log    *priorityLog
+	offset int64
+	record segment.Record
+	body   int64 // its length, which saves a cache miss on the record
+	tries
 	token      uint64 // identifies the present lease; zero without one
 	wasLeased  bool
+	forgiven   bool // the present lease has not spent its attempt yet
+	detained   bool
+	alone      bool                // it has been in a batch that failed for good
+	pass       *quarantine.Pass    // of the present lease
 	owned      bool                // record is a copy, and keeps no block alive
 	node       heap.Node[*message] // in its queue's deadlines, or in its log's returned
 	lock       *memoryLock         // that it owns or waits for
 	prev, next *message
+}
+
+// tries is a message's attempts since its record was appended.
+type tries struct {
+	spent int
+	ended int // those up to the last that failed without a crash
 }
 
 // read returns the next message under the cursor, if there is one.
@@ -40,9 +52,9 @@ func (l *priorityLog) read() *message {
 func (l *priorityLog) link(m *message, offset int64, r segment.Record) {
 	m.log, m.offset, m.record, m.prev, m.node.Value = l, offset, r, l.newest, m
 	m.body = int64(len(r.Body()))
-	if len(l.spent) > 0 {
-		m.spent, m.wasLeased = l.spent[offset]
-		delete(l.spent, offset)
+	if len(l.tried) > 0 {
+		m.tries, m.wasLeased = l.tried[offset]
+		delete(l.tried, offset)
 	}
 	if l.newest == nil {
 		l.oldest = m
@@ -58,7 +70,7 @@ func (m *message) discard() {
 	if m.token != 0 {
 		m.endLease()
 	}
-	l.returned.Remove(&m.node)
+	m.withhold()
 	if m.prev == nil {
 		l.oldest = m.next
 	} else {
@@ -70,7 +82,7 @@ func (m *message) discard() {
 		m.next.prev = m.prev
 	}
 	m.log, m.record, m.lock, m.prev, m.next = nil, nil, nil, nil, nil
-	m.spent, m.wasLeased, m.owned = 0, false, false
+	m.tries, m.wasLeased, m.owned, m.alone = tries{}, false, false, false
 	l.queue.shared.freeMessages.put(m)
 }
 
@@ -78,6 +90,14 @@ func (m *message) discard() {
 func (m *message) giveBack() {
 	m.log.returned.Set(&m.node, m.offset)
 	m.log.Shown()
+}
+
+// withhold takes a message that is returned or detained out of the order of delivery.
+func (m *message) withhold() {
+	m.log.returned.Remove(&m.node)
+	if q := m.log.queue; m.detained {
+		m.detained, q.detained = false, slices.DeleteFunc(q.detained, func(o *message) bool { return o == m })
+	}
 }
 
 func (m *message) attempts() int { return m.record.Attempts() + m.spent }

@@ -7,6 +7,7 @@
 //	unread     in a log, at or after its cursor, perhaps in a prefetch window
 //	leased     in memory, and held by a consumer
 //	returned   in memory, and next in its log
+//	detained   in memory, until the quarantine admits it
 //	waiting    in memory, behind the owner of its key's lock
 //	parked     a copy in the store, behind the owner of its key's lock
 //	delayed    a copy in the store, under a timer
@@ -39,6 +40,7 @@ type Queue struct {
 
 	copiedAt int64 // the checkpoint that will store the last copy it made of a message
 	locks    keyLocks
+	detained []*message
 
 	leased     spec.Amount
 	deadlines  heap.Heap[*message] // of the leases that have one, by the steady clock
@@ -89,7 +91,7 @@ func (q *Queue) Configure(*spec.Spec) {
 func (q *Queue) Redeclared(old *spec.Spec) {
 	q.Destination.Redeclared(old)
 	q.source.starvedAt = spec.Never
-	q.reviewLimit()
+	q.Review()
 	if ttl := q.Spec().TTL; ttl != 0 && (old.TTL == 0 || ttl < old.TTL) {
 		q.sweepAll()
 	}
@@ -129,7 +131,7 @@ func (q *Queue) log(index int) *priorityLog {
 	}
 	at, found := slices.BinarySearchFunc(q.logs, index, func(l *priorityLog, index int) int { return cmp.Compare(index, l.Index()) })
 	if !found {
-		l := &priorityLog{queue: q, spent: map[int64]int{}, sweepDue: spec.Never}
+		l := &priorityLog{queue: q, tried: map[int64]tries{}, sweepDue: spec.Never}
 		l.Init(q.Entity, index, l, q.Shape())
 		q.logs, q.firstLog = slices.Insert(slices.Clip(q.logs), at, l), 0 // a copy, for whoever is ranging over them
 		for rank, l := range q.logs {

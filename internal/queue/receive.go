@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/deadletter"
 	"github.com/millrace/millrace/internal/errs"
 	"github.com/millrace/millrace/internal/log"
+	"github.com/millrace/millrace/internal/quarantine"
 	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/segment"
 )
@@ -19,7 +20,8 @@ import (
 type Taken struct {
 	Record  segment.Record
 	Attempt int
-	Lease   Lease
+	Lease   Lease // zero if the message was only shown
+	Alone   bool  // no other message is to join its batch
 }
 
 const defaultAckTimeout = 30 * time.Minute
@@ -38,7 +40,7 @@ func (q *Queue) Receive(ctx context.Context, done Lease, want spec.Want, dst []T
 	if c.Writable() == nil && done.holds() {
 		done.message.finish(spec.Acked)
 	}
-	if err == nil && want.NoWait && q.Consumable() == nil {
+	if err == nil && q.Consumable() == nil && (q.AcceptSpec() || want.NoWait) {
 		q.CatchUp()
 	}
 	for err == nil {
@@ -75,23 +77,40 @@ func (q *Queue) takeSome(ctx context.Context, want spec.Want, dst []Taken) ([]Ta
 	if q.hasSource() && q.Count(spec.Published)-q.source.fedAt >= feedCount {
 		q.feed(false) // or those who publish to it directly would starve its source
 	}
-	if want.Handled && want.Count == 1 && len(dst) == 0 && !want.Ahead {
+	if want.Handled && want.Count == 1 && len(dst) == 0 && !want.Ahead && !want.Forgiven && !want.Limited {
 		if t, ok := q.takeFromWindow(); ok {
 			return append(dst, t), nil
 		}
 	}
-	deadline, size := int64(0), 0
+	deadline, size, screen := int64(0), 0, q.screenFor(want, len(dst))
 	for n := 0; n < want.Count && size < want.MaxBytes(); n++ {
-		m, err := q.take(ctx, n == 0)
+		m, risk, err := screen.take(ctx, n == 0)
 		if m == nil {
+			return dst, err
+		}
+		t := Taken{Record: m.record, Attempt: m.attempts() + 1, Alone: m.alone || risk.Alone()}
+		if want.Limited {
+			m.giveBack()
+			return append(dst, t), nil
+		}
+		if t.Alone && (len(dst) > 0 || want.Ahead) {
+			if m.giveBack(); n == 0 {
+				err = errs.ErrEmpty // which ends the batch
+			}
 			return dst, err
 		}
 		if !want.Handled && deadline == 0 {
 			deadline = spec.Later(q.Core().Clock().Steady(), cmp.Or(q.Spec().AckTimeout, defaultAckTimeout))
 		}
 		q.shared.lastToken++
-		lease := m.lease(q.shared.lastToken, deadline)
-		dst, size = append(dst, Taken{m.record, m.attempts(), lease}), size+int(m.body)
+		m.forgiven = want.Forgiven
+		t.Lease = m.lease(q.shared.lastToken, deadline)
+		if risk != quarantine.None {
+			m.pass = q.shared.gate.Enter(risk, want.Handled)
+		}
+		if dst, size = append(dst, t), size+int(m.body); t.Alone {
+			break
+		}
 	}
 	return dst, nil
 }
@@ -193,7 +212,7 @@ func (m *message) deliverable() bool {
 	q := m.log.queue
 	switch {
 	case m.log.isRedelivery() && q.shared.abandoned.has(m.record):
-		m.finish(spec.Cancelled)
+		m.ref().remove(spec.Cancelled)
 	case q.expired(m.record):
 		q.giveUp(m.ref(), deadletter.Expired, "")
 	case q.Spec().OrderByKey && !m.lockKey():

@@ -34,6 +34,7 @@ func (r ref) leased() bool { return r.message != nil && r.message.token != 0 }
 // remove takes the message out of its queue for good.
 func (r ref) remove(outcome spec.Counter) {
 	l, q := r.log, r.log.queue
+	q.freeIDIfUnhandled(r.record, outcome)
 	switch {
 	case r.message != nil:
 		r.message.finish(outcome)
@@ -50,6 +51,13 @@ func (r ref) remove(outcome spec.Counter) {
 		l.passLockOwnedBy(r.offset, r.record)
 	}
 	q.RoomFreed()
+}
+
+// freeIDIfUnhandled lets a message that goes nowhere be published again.
+func (q *Queue) freeIDIfUnhandled(r segment.Record, outcome spec.Counter) {
+	if outcome == spec.Expired || outcome == spec.Overflowed || outcome == spec.Purged || outcome == spec.Cancelled {
+		q.FreeID(r)
+	}
 }
 
 // refresh finds the message again after others may have changed the queue, and

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/millrace/millrace/internal/deadletter"
+	"github.com/millrace/millrace/internal/quarantine"
 )
 
 // Catalog is the rest of the broker, as a queue needs it.
@@ -17,6 +18,7 @@ type Catalog interface {
 // Shared is what the queues of one broker have in common.
 type Shared struct {
 	catalog Catalog
+	gate    *quarantine.Gate
 
 	lastToken    uint64
 	freeMessages pool[message]
@@ -34,8 +36,8 @@ type Shared struct {
 }
 
 // NewShared returns the Shared of a broker that has no queues yet.
-func NewShared(catalog Catalog) *Shared {
-	return &Shared{catalog: catalog, journalled: map[*priorityLog]journalledWindow{}, blocking: map[*Queue]bool{}}
+func NewShared(catalog Catalog, gate *quarantine.Gate) *Shared {
+	return &Shared{catalog: catalog, gate: gate, journalled: map[*priorityLog]journalledWindow{}, blocking: map[*Queue]bool{}}
 }
 
 // BlockBytes is the memory of the stored blocks that queues have read.

@@ -54,13 +54,13 @@ func (l *priorityLog) save() core.LogState {
 	}
 	s := l.State()
 	s.Settled = l.settled.AppendBinary(nil)
-	maps.DeleteFunc(l.spent, func(offset int64, _ int) bool { return l.isSettled(offset) })
-	for offset, spent := range l.spent {
-		s.Attempts = append(s.Attempts, core.Attempts{Offset: offset, Spent: spent})
+	maps.DeleteFunc(l.tried, func(offset int64, _ tries) bool { return l.isSettled(offset) })
+	for offset, t := range l.tried {
+		s.Attempts = append(s.Attempts, core.Attempts{Offset: offset, Spent: t.spent, Ended: t.ended})
 	}
 	for m := l.oldest; m != nil; m = m.next {
 		if m.spent > 0 || m.wasLeased {
-			s.Attempts = append(s.Attempts, core.Attempts{Offset: m.offset, Spent: m.spent})
+			s.Attempts = append(s.Attempts, core.Attempts{Offset: m.offset, Spent: m.spent, Ended: m.ended})
 		}
 	}
 	return s
@@ -80,7 +80,7 @@ func (q *Queue) Restore(s *core.State) error {
 func (l *priorityLog) restore(saved *core.LogState) error {
 	err := l.Restore(saved)
 	for _, a := range saved.Attempts {
-		l.spent[a.Offset] = a.Spent
+		l.tried[a.Offset] = tries{a.Spent, a.Ended}
 	}
 	if err == nil && len(saved.Settled) > 0 {
 		l.settled, err = offsets.Parse(saved.Settled)
@@ -104,6 +104,8 @@ func (q *Queue) Apply(o *op.Op) bool {
 	switch inLog := 0 <= a && a < l.Next; {
 	case o.Code == op.Attempt && inLog:
 		l.setAttempts(a, nil, int(b), c)
+	case o.Code == op.EndAttempt && inLog:
+		l.endAttempt(a, nil)
 	case o.Code == op.Settle && inLog && spec.Counter(c).Valid():
 		l.settle(a, b, spec.Counter(c))
 	case o.Code == op.SettleRange && inLog && b <= l.Next:
@@ -122,11 +124,10 @@ func (q *Queue) Apply(o *op.Op) bool {
 func (q *Queue) Resume() {
 	q.Destination.Resume()
 	q.source.Resume()
-	q.reviewLimit()
 	for _, l := range q.logs {
 		l.cursor.MoveTo(l.Start)
 		// A sweep passes over what is in flight, so these may have missed theirs.
-		for offset := range l.spent {
+		for offset := range l.tried {
 			if q.Writable() == nil {
 				l.sweepAt(offset/sweepOffsets, 0)
 			}

@@ -113,7 +113,7 @@ func (m *message) preempt(key string, k *storedLock) bool {
 	}
 	l := q.log(k.owner.log)
 	refs, _, err := l.scanRefs(k.owner.offset, k.owner.offset+1)
-	if _, wasLeased := l.spent[k.owner.offset]; err != nil || len(refs) == 0 || wasLeased || refs[0].message != nil && refs[0].message.wasLeased {
+	if _, wasLeased := l.tried[k.owner.offset]; err != nil || len(refs) == 0 || wasLeased || refs[0].message != nil && refs[0].message.wasLeased {
 		return false
 	}
 	refs[0].park(key, k)

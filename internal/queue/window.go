@@ -110,7 +110,7 @@ func (w *window) take(f *inFlight, alsoSet int) (Taken, bool) {
 	}
 	f.index, f.record = w.taken, r
 	w.taken, w.bytes = w.taken+1, w.bytes+int64(len(r.Body()))
-	return Taken{r, r.Attempts() + 1, Lease{q, f.message, w.token + uint64(f.index)}}, true
+	return Taken{Record: r, Attempt: r.Attempts() + 1, Lease: Lease{q, f.message, w.token + uint64(f.index)}}, true
 }
 
 // takeFromWindow gives a handler the next message of the queue's window, opening one if it can.
@@ -162,7 +162,7 @@ func (q *Queue) openWindow() *window {
 // been handed out.
 func (l *priorityLog) canOpenWindow() bool {
 	q, c := l.queue, &l.cursor
-	if l.Visible()-c.Offset() < minWindow || l.isRedelivery() || l.returned.Min() != nil || len(l.spent) > 0 || q.overBudget || q.waitsForMemory() {
+	if l.Visible()-c.Offset() < minWindow || l.isRedelivery() || l.returned.Min() != nil || len(l.tried)+len(q.detained) > 0 || q.overBudget || q.waitsForMemory() {
 		return false
 	}
 	if !c.Loaded() {

@@ -39,7 +39,7 @@ const (
 	StoredKeyLocks  // ordering keys whose lock is in the store
 	Parked          // messages in the store that wait for those locks
 	CompactedUpTo   // the records appended when the last compaction began
-	TombstonesDue   // the time at which the first tombstone that it kept may go
+	TombstonesDue   // the time at which the first tombstone may go
 	IndexSwept      // Removed, when the key index was last swept
 	Repartitionings // the times that partitions were added
 	counters

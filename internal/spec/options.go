@@ -70,6 +70,9 @@ type Want struct {
 	NoWait  bool // return ErrEmpty in place of waiting
 	Handled bool // the messages are for a handler, whose lease never runs out
 	Ahead   bool // the consumer is still at work on earlier ones
+
+	Forgiven bool // a crash while they are in flight spends no attempt
+	Limited  bool // they wait for a rate limiter: a queue only shows the first, and a group awaits Begin
 }
 
 // MaxBytes is Bytes, or its default.

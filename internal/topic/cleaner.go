@@ -1,6 +1,7 @@
 package topic
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -9,6 +10,7 @@ import (
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/errs"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/segment"
 )
 
 // Cleaner is the goroutine that compacts a broker's topics and sweeps their key indexes.
@@ -81,7 +83,29 @@ func (t *Topic) wantsCompaction(now int64) bool {
 	return t.Spec().Compact && (fresh > 0 && fresh >= held/3 || due != 0 && due <= now)
 }
 
+// noteDeletions looks among new records for those that delete their key, now or later.
+func (t *Topic) noteDeletions(records []byte) {
+	for appended := t.appended() + 1; len(records) > 0; appended++ {
+		var r segment.Record
+		if r, records = segment.Cut(records); r.IsTombstone() || r.HasTTL() {
+			t.lastDeletion = appended
+		}
+	}
+}
+
+func (t *Topic) tombstoneAge() time.Duration {
+	return cmp.Or(t.Spec().TombstoneAge, defaultTombstoneAge)
+}
+
 func (t *Topic) considerCleaning(now int64) {
+	if t.AwaitsDeclaration() {
+		return
+	}
+	// However quiet the topic is, a deleted value goes by the time that its tombstone may.
+	due, deadline := t.Count(spec.TombstonesDue), spec.Later(now, t.tombstoneAge())
+	if t.Spec().Compact && min(t.lastDeletion, t.appended()) > t.Count(spec.CompactedUpTo) && (due == 0 || due > deadline) {
+		t.SetCount(spec.TombstonesDue, deadline)
+	}
 	if t.wantsCompaction(now) || t.indexIsStale() {
 		t.cleaningDue = true
 		t.cleaner.add(t)

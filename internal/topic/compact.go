@@ -11,7 +11,9 @@ import (
 	"github.com/millrace/millrace/internal/errs"
 	"github.com/millrace/millrace/internal/log"
 	"github.com/millrace/millrace/internal/obsolete"
+	"github.com/millrace/millrace/internal/offsets"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/segment"
 )
 
 // Compaction has two halves. This one finds the obsolete records and journals their
@@ -44,6 +46,9 @@ func (t *Topic) Compact(ctx context.Context) error {
 		partitions, appended = t.partitions, t.appended()
 		return c.AwaitCheckpoint(ctx) // only records in segments are examined
 	})
+	if err == nil {
+		err = t.removeMoved(ctx, partitions)
+	}
 	due := int64(spec.Never)
 	for _, p := range partitions {
 		work := compaction{Partition: p, due: spec.Never}
@@ -86,7 +91,7 @@ func (c *compaction) run(ctx context.Context) error {
 	}
 	err := t.View(func() error {
 		c.from, c.to = c.Start, min(c.storedEnd(), c.Visible())
-		c.now, c.age, c.read = t.Core().Clock().Wall(), cmp.Or(t.Spec().TombstoneAge, defaultTombstoneAge), spec.Never
+		c.now, c.age, c.read = t.Core().Clock().Wall(), t.tombstoneAge(), spec.Never
 		if len(t.subscriptions) > 0 {
 			c.read = c.readUpTo()
 		}
@@ -97,38 +102,57 @@ func (c *compaction) run(ctx context.Context) error {
 	})
 	c.finder = obsolete.NewFinder(t.Core().Sizes().Compaction)
 	for more := c.from < c.to; more && err == nil; more = c.finder.NextPass() {
-		err = c.examine(ctx)
+		err = c.each(ctx, c.from, c.to, c.examine)
 	}
-	// Oldest first, so that no crash leaves a record without the tombstone that deleted it.
-	for at := c.finder.Found.NextPresent(0); at < c.to && err == nil; at = c.finder.Found.NextPresent(at) {
-		if at, err = c.journalFrom(at); err == nil {
-			err = c.carryOutRemovals(ctx)
+	if err != nil {
+		return err
+	}
+	return c.removeAll(ctx, &c.finder.Found, c.to)
+}
+
+// removeAll removes offsets that were found obsolete among those before examined. The oldest
+// go first, so that no crash leaves a record without the tombstone that deleted it.
+func (p *Partition) removeAll(ctx context.Context, found *offsets.Set, examined int64) (err error) {
+	for at := found.NextPresent(0); at < examined && err == nil; at = found.NextPresent(at) {
+		if at, err = p.journalFrom(at, found, examined); err == nil {
+			err = p.carryOutRemovals(ctx)
 		}
 	}
 	return err
 }
 
-// examine makes one pass over the partition.
-func (c *compaction) examine(ctx context.Context) error {
+// examine shows the finder a record, and judges it if it deletes its key.
+func (c *compaction) examine(offset int64, r segment.Record) {
+	c.finder.See(r.Envelope().Key, offset)
+	deleted := spec.Expiry(r, 0)
+	if r.IsTombstone() {
+		deleted = r.Appended()
+	}
+	if deleted == spec.Never || c.age == spec.Never {
+		return
+	}
+	if due := spec.Later(deleted, c.age); due <= c.now && offset < c.read {
+		c.finder.Found.Add(offset)
+	} else {
+		c.due = min(c.due, max(due, spec.Later(c.now, max(c.age/4, cleaningDelay))))
+	}
+}
+
+// each visits the records in [from, to). It is called without the lock.
+func (p *Partition) each(ctx context.Context, from, to int64, visit func(offset int64, r segment.Record)) error {
 	reader := log.Reader{Reuse: true}
 	var cursor log.Cursor
-	for cursor.MoveTo(c.from); cursor.Offset() < c.to; {
-		if err := cmp.Or(ctx.Err(), c.topic.View(func() error {
-			cursor.MoveTo(max(cursor.Offset(), c.Start))
-			return c.Explain(c.Load(&cursor, c.to, &reader))
+	for cursor.MoveTo(from); cursor.Offset() < to; {
+		if err := cmp.Or(ctx.Err(), p.topic.View(func() error {
+			if cursor.MoveTo(max(cursor.Offset(), p.Start)); cursor.Offset() >= to {
+				return nil
+			}
+			return p.Explain(p.Load(&cursor, to, &reader))
 		})); err != nil {
 			return err
 		}
 		for offset, r := cursor.Next(); r != nil; offset, r = cursor.Next() {
-			c.finder.See(r.Envelope().Key, offset)
-			if !r.IsTombstone() || c.age == spec.Never {
-				continue
-			}
-			if due := spec.Later(r.Appended(), c.age); due <= c.now && offset < c.read {
-				c.finder.Found.Add(offset)
-			} else {
-				c.due = min(c.due, max(due, spec.Later(c.now, max(c.age/4, cleaningDelay))))
-			}
+			visit(offset, r)
 		}
 		cursor.Unload()
 	}
@@ -137,10 +161,10 @@ func (c *compaction) examine(ctx context.Context) error {
 
 // journalFrom journals the removal of the obsolete offsets from one on, up to the end of
 // a segment, so that none is rewritten twice. It returns that end.
-func (c *compaction) journalFrom(from int64) (end int64, err error) {
-	end = c.to
-	if err := c.topic.View(func() error {
-		stored := c.Segments()
+func (p *Partition) journalFrom(from int64, found *offsets.Set, examined int64) (end int64, err error) {
+	end = examined
+	if err := p.topic.View(func() error {
+		stored := p.Segments()
 		if i := slices.IndexFunc(stored, func(s log.Segment) bool { return s.End-from >= offsetsAtOnce }); i >= 0 {
 			end = min(end, stored[i].End)
 		}
@@ -148,10 +172,10 @@ func (c *compaction) journalFrom(from int64) (end int64, err error) {
 	}); err != nil {
 		return 0, err
 	}
-	r := &removal{offsets: c.finder.Found.Slice(from, end)}
-	r.Removal = core.Removal{Partition: c.Index(), Examined: c.to, Offsets: r.offsets.AppendBinary(nil)}
-	return end, c.topic.View(func() error {
-		c.remove(r)
+	r := &removal{offsets: found.Slice(from, end)}
+	r.Removal = core.Removal{Partition: p.Index(), Examined: examined, Offsets: r.offsets.AppendBinary(nil)}
+	return end, p.topic.View(func() error {
+		p.remove(r)
 		return nil
 	})
 }

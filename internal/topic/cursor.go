@@ -91,7 +91,16 @@ func (c *Cursor) Load(r *log.Reader) error {
 func (c *Cursor) Next() (int64, segment.Record) {
 	for sub := c.sub; c.Offset() >= c.partition.Start; {
 		offset, r := c.Cursor.Next()
-		if r == nil || matches(sub.filter, r) && (sub.keepExpired || sub.topic.live(r)) && !c.partition.removals.has(offset) {
+		if r == nil {
+			return offset, nil
+		}
+		if !matches(sub.filter, r) || c.partition.removals.has(offset) {
+			continue
+		}
+		if r.HasTTL() && !sub.keepExpired {
+			r = sub.topic.present(r, sub.topic.Spec().Compact)
+		}
+		if r != nil {
 			return offset, r
 		}
 	}

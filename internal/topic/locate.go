@@ -27,7 +27,7 @@ func (t *Topic) locate(s spec.Start, wanted func(int) bool) ([]int64, error) {
 		case s.Kind == spec.AtOffset:
 			found[i] = s.Value
 		case s.Kind == spec.AtTime:
-			found[i], _, err = p.offsetAt(s.Value)
+			found[i], err = p.offsetAt(s.Value)
 		default:
 			found[i] = p.Start
 		}
@@ -62,22 +62,19 @@ func (p *Partition) orOldest(offset int64) int64 {
 	return offset
 }
 
-// offsetAt finds the first record appended at or after t, and says when that was.
-// It reads the index of one segment, and one block.
-func (p *Partition) offsetAt(t int64) (offset, appended int64, err error) {
+// offsetAt finds the first record appended at or after t. It reads the index of one
+// segment, and one block.
+func (p *Partition) offsetAt(t int64) (int64, error) {
 	from, err := p.BlockAt(t)
 	if err != nil {
-		return p.Start, 0, err
+		return p.Start, err
 	}
-	expected := max(from, p.Start)
-	err = p.ScanIntact(expected, p.Next, func(at int64, r segment.Record) bool {
+	offset := max(from, p.Start)
+	err = p.ScanIntact(offset, p.Next, func(at int64, r segment.Record) bool {
 		if r.Appended() < t {
-			expected = at + 1
-			return true
+			offset = at + 1 // and not at the next record: the reader should hear of damage in between
 		}
-		// What lies between expected and here may be damage, which the reader should hear of.
-		appended = r.Appended()
-		return false
+		return r.Appended() < t
 	})
-	return min(expected, p.Next), appended, err
+	return min(offset, p.Next), err
 }

@@ -32,7 +32,9 @@ type Reader struct {
 	ranges       []readRange
 	current      *readRange
 	turn, streak int // the index of the range being read, and the blocks it has given in a row
+	layout       int // no record of a later one is read before all of this
 	caughtUp     bool
+	compacted    bool
 	removed      removals // of the current range, when its block was loaded
 	unfiltered   bool     // every record of the current range is wanted, unless it has a TTL
 }
@@ -74,17 +76,31 @@ func (t *Topic) NewReader(ctx context.Context, opts ReadOptions) (*Reader, error
 		}
 		wanted := func(i int) bool { return len(chosen) == 0 || chosen[i] }
 		starts, err := t.locate(opts.From, wanted)
-		for i, offset := range starts {
-			if p := t.partitions[i]; wanted(i) {
-				r.add(p, p.orOldest(offset))
+		for i := 0; i < len(starts) && err == nil; i++ {
+			if wanted(i) {
+				err = r.begin(t.partitions[i], starts[i])
 			}
 		}
+		r.layout, r.compacted = t.layoutAfter(0), t.Spec().Compact
 		return err
 	})
 }
 
-func (r *Reader) add(p *Partition, offset int64) {
-	rr := readRange{partition: p, end: p.Visible()}
+// begin adds a partition from an offset that has been located.
+func (r *Reader) begin(p *Partition, offset int64) error {
+	if kind := r.opts.From.Kind; kind == spec.Oldest || kind == spec.AtTime || offset == Unnamed {
+		first, err := p.firstRetained()
+		if err != nil {
+			return p.Explain(err)
+		}
+		offset = max(offset, first)
+	}
+	r.add(p, offset, p.Visible())
+	return nil
+}
+
+func (r *Reader) add(p *Partition, offset, end int64) {
+	rr := readRange{partition: p, end: end}
 	rr.cursor.MoveTo(offset)
 	if r.opts.From.Kind == spec.AtTime {
 		rr.since = r.opts.From.Value
@@ -118,7 +134,7 @@ func (r *Reader) Advance(ctx context.Context) (step Step, err error) {
 					return err
 				}
 			case !r.caughtUp:
-				r.caughtUp, step = true, CaughtUp
+				r.caughtUp, r.layout, step = true, r.topic.layoutAfter(0), CaughtUp
 				return nil
 			case !r.opts.Follow:
 				step = End
@@ -140,19 +156,31 @@ func (r *Reader) Advance(ctx context.Context) (step Step, err error) {
 
 // pick returns the next range that has something to read, and how far.
 func (r *Reader) pick() (*readRange, int64) {
-	live := r.caughtUp && r.opts.Follow
-	for all := r.topic.partitions; live && len(r.opts.Partitions) == 0 && len(r.ranges) < len(all); {
-		r.add(all[len(r.ranges)], 0)
+	for t := r.topic; ; r.layout = t.layoutAfter(r.layout) {
+		if rr, limit := r.pickInLayout(); rr != nil || r.layout == len(t.partitions) {
+			return rr, limit
+		}
+	}
+}
+
+func (r *Reader) pickInLayout() (*readRange, int64) {
+	all := r.topic.partitions
+	live, former := r.caughtUp && r.opts.Follow, r.layout < len(all)
+	for len(r.opts.Partitions) == 0 && len(r.ranges) < len(all) {
+		r.add(all[len(r.ranges)], 0, 0)
 	}
 	for range r.ranges {
 		rr := &r.ranges[r.turn]
-		if rr.cursor.Offset() < rr.end {
+		if rr.cursor.Offset() < rr.end || former && !r.caughtUp {
 			// Or a key would be missed whose record was replaced by one past the end.
 			rr.end = max(rr.end, rr.partition.compactedTo)
 		}
 		limit := rr.end
 		if live {
 			limit = rr.partition.Visible()
+		}
+		if former {
+			limit = min(limit, rr.partition.layoutEnd(r.layout))
 		}
 		if rr.cursor.Offset() < limit {
 			// History is read in long stretches, which is what the disk does best.
@@ -201,8 +229,13 @@ func (r *Reader) Next() (offset int64, record segment.Record) {
 	// If retention has overtaken the reader, Advance says so.
 	for rr.cursor.Offset() >= rr.partition.start.Load() {
 		offset, record = rr.cursor.Next()
-		if record == nil || r.unfiltered && !record.HasTTL() || !r.removed.has(offset) && r.wants(record) {
+		if record == nil || r.unfiltered && !record.HasTTL() {
 			return offset, record
+		}
+		if !r.removed.has(offset) && r.wants(record) {
+			if record = r.topic.present(record, r.compacted); record != nil {
+				return offset, record
+			}
 		}
 	}
 	return 0, nil
@@ -213,14 +246,22 @@ func (r *Reader) wants(record segment.Record) bool {
 		return false
 	}
 	r.current.since = 0
-	return (r.opts.Key == "" || record.Envelope().Key == r.opts.Key) && matches(r.filter, record) && r.topic.live(record)
+	return (r.opts.Key == "" || record.Envelope().Key == r.opts.Key) && matches(r.filter, record)
 }
 
 func matches(f *routing.Filter, r segment.Record) bool {
 	return f == nil || f.MatchKey(r.Envelope().RoutingKey) && r.HasHeaders(f.Headers())
 }
 
-// live reports whether a record is within its TTL.
-func (t *Topic) live(r segment.Record) bool {
-	return !r.HasTTL() || spec.Expiry(r, 0) > t.Core().Clock().Wall()
+// present returns a record as readers see it now. Past its TTL that is nil, or in a compacted
+// topic a tombstone, since the value that it replaced must not come back. It needs no lock.
+func (t *Topic) present(r segment.Record, compacted bool) segment.Record {
+	if !r.HasTTL() || spec.Expiry(r, 0) > t.Core().Clock().Wall() {
+		return r
+	}
+	var m segment.Message
+	if !compacted || r.View(&m, nil) != nil {
+		return nil
+	}
+	return segment.AppendRecord(nil, &segment.Message{Key: m.Key, RoutingKey: m.RoutingKey, Time: m.Time, Tombstone: true}, r.Appended(), nil)
 }

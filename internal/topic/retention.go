@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/destination"
 	"github.com/millrace/millrace/internal/errs"
 	"github.com/millrace/millrace/internal/heap"
@@ -84,15 +85,14 @@ func (t *Topic) applyRetention(now int64) {
 		if s.DropRead {
 			p.trimTo(p.readUpTo())
 		}
-		if s.MaxAge == 0 || p.Start == p.Next {
+		if s.MaxAge == 0 || p.Start == p.Next || t.AwaitsDeclaration() {
 			continue
 		}
-		if spec.Later(p.oldest, s.MaxAge) <= now && p.removable() > p.Start || p.oldest == 0 {
-			if searches++; searches > searchesAtOnce {
+		if spec.Later(p.oldest, s.MaxAge) <= now && p.removable() > p.Start || p.oldest == 0 || p.oldest > now {
+			if searches++; searches > searchesAtOnce || !p.trimOlder(now) {
 				t.retention.Set(now)
 				return
 			}
-			p.trimOlder(now - int64(s.MaxAge) + 1)
 		}
 		if due := spec.Later(p.oldest, s.MaxAge); due <= now && s.KeepUnread {
 			t.heldBack = true
@@ -106,18 +106,66 @@ func (t *Topic) applyRetention(now int64) {
 	}
 }
 
-// trimOlder removes what was appended before a time, as far as it may.
-func (p *Partition) trimOlder(t int64) {
-	offset, appended, err := p.offsetAt(t)
+// trimOlder removes what has reached MaxAge, as far as it may. It reports whether it has
+// finished, or has more to read.
+func (p *Partition) trimOlder(now int64) (finished bool) {
+	end, young, err := p.findAged(now)
 	p.topic.Core().Fail(err)
-	if appended == 0 {
-		offset = p.Next
+	p.trimTo(min(end, p.removable()))
+	if p.oldest = young; p.Start < end {
+		p.oldest = 1 // overdue, but not removable yet
 	}
-	p.trimTo(min(offset, p.removable()))
-	if p.Start < offset {
-		appended = 1 // overdue, but not removable yet
+	return p.oldest != 0
+}
+
+// misdated is a run of records that were appended while the clock was ahead.
+type misdated struct {
+	end      int64
+	earliest int64 // of their times; once that has come, they may have been right after all
+}
+
+// findAged returns the offset before which the records have reached MaxAge, and a time
+// from which the next are young. That is zero if it has stopped early, to bound its reading.
+//
+// A record that is dated after now is as old as the next one that is not. No other is
+// judged by those that follow, or one append under a clock set to 1970 would empty the topic.
+func (p *Partition) findAged(now int64) (end, young int64, err error) {
+	cutoff := now - int64(p.topic.Spec().MaxAge)
+	if end, err = p.BlockAt(cutoff + 1); err != nil {
+		return p.Start, now, err
 	}
-	p.oldest = appended
+	end = max(end, p.Start)
+	if p.misdated.end <= end || p.misdated.earliest <= now {
+		p.misdated = misdated{end, spec.Never}
+	}
+	young, read := now, 0
+	err = p.ScanIntact(p.misdated.end, p.Next, func(offset int64, r segment.Record) bool {
+		switch appended := r.Appended(); {
+		case appended <= cutoff:
+			end = offset + 1
+		case appended > now:
+			p.misdated = misdated{offset + 1, min(p.misdated.earliest, appended)}
+		default:
+			young = appended
+			return false
+		}
+		if read += len(r); read >= core.BytesAtOnce {
+			young = 0
+		}
+		return young != 0
+	})
+	return end, young, err
+}
+
+// firstRetained returns Start, or where retention would move it if the topic did not
+// await its declaration.
+func (p *Partition) firstRetained() (int64, error) {
+	t := p.topic
+	if t.Spec().MaxAge == 0 || !t.AwaitsDeclaration() {
+		return p.Start, nil
+	}
+	end, _, err := p.findAged(t.Core().Clock().Wall())
+	return max(p.Start, min(end, p.removable())), err
 }
 
 // storedBytes is the size of p as it counts against MaxBytes. The tail is taken to

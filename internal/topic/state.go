@@ -46,7 +46,8 @@ func (t *Topic) Save(s *core.State) {
 	t.Destination.Save(s)
 	for _, p := range t.partitions {
 		saved := p.State()
-		saved.IndexedFrom = p.indexedFrom
+		p.layouts = slices.DeleteFunc(p.layouts, func(l core.LayoutEnd) bool { return l.End <= p.Start })
+		saved.IndexedFrom, saved.Layouts = p.indexedFrom, p.layouts
 		s.Logs = append(s.Logs, saved)
 		for _, r := range p.removals {
 			s.Removals = append(s.Removals, r.Removal)
@@ -62,8 +63,11 @@ func (t *Topic) Restore(s *core.State) error {
 		if t.CheckPartition(saved.Index) != nil || t.partitions[saved.Index].Restore(saved) != nil {
 			return wire.ErrMalformed
 		}
+		if slices.ContainsFunc(saved.Layouts, func(l core.LayoutEnd) bool { return l.Partitions < 1 }) {
+			return wire.ErrMalformed
+		}
 		p := t.partitions[saved.Index]
-		p.indexedFrom = saved.IndexedFrom
+		p.indexedFrom, p.layouts = saved.IndexedFrom, slices.Clone(saved.Layouts)
 		p.start.Store(p.Start)
 	}
 	for _, saved := range s.Removals {
@@ -78,15 +82,18 @@ func (t *Topic) Restore(s *core.State) error {
 
 // Resume starts the background work of a topic that has just been recovered.
 func (t *Topic) Resume() {
+	t.lastDeletion = t.appended() // only a compaction can tell
 	t.Destination.Resume()
-	t.Review()
 }
 
 // Apply replays an operation on the topic or on one of its partitions, and reports
 // whether it made sense.
 func (t *Topic) Apply(o *op.Op) bool {
 	id, onLog := o.Log()
-	if !onLog {
+	if o.Code == op.EndLayout {
+		t.EndLayout()
+		return true
+	} else if !onLog {
 		return t.Destination.Apply(o)
 	}
 	_, index := core.SplitLogID(id)

@@ -32,6 +32,8 @@ type Topic struct {
 	cleaning    core.Alarm
 	queued      bool // the cleaner has yet to come to it
 	cleaningDue bool // and is to look for new work then, besides carrying out removals
+
+	lastDeletion int64 // how many records had been appended with the last tombstone or TTL
 }
 
 // Partition is one log of a topic.
@@ -41,7 +43,9 @@ type Partition struct {
 
 	start       atomic.Int64 // a copy of Start, for readers without the lock
 	oldest      int64        // when the record at Start was appended; zero if unknown
+	misdated    misdated     // what retention need not read again
 	indexedFrom int64        // the key index has the records from here on
+	layouts     []core.LayoutEnd
 
 	compactedTo int64    // records before this offset may have replaced older ones
 	removals    removals // that have been journalled and not yet carried out
@@ -94,7 +98,7 @@ func (t *Topic) Redeclared(old *spec.Spec) {
 	t.Review()
 }
 
-// Review starts whatever background work the topic may need.
+// Review implements destination.Rules.
 func (t *Topic) Review() {
 	t.size, t.added = 0, 0
 	for _, p := range t.partitions {
@@ -163,7 +167,7 @@ func (t *Topic) Place(r segment.Record, _ uint8, chosen int) *core.Log {
 // Grew implements destination.Rules.
 func (t *Topic) Grew(now int64) {
 	s := t.Spec()
-	if s.MaxAge > 0 && !t.retention.IsSet() {
+	if s.MaxAge > 0 {
 		t.retention.Set(spec.Later(now, s.MaxAge))
 	}
 	if limit := s.MaxBytes; limit > 0 && t.size+t.added > limit && t.added > limit/32 {
@@ -210,6 +214,9 @@ func (p *Partition) Added(first int64, records []byte) {
 	p.topic.added += int64(len(records))
 	if p.topic.Spec().IndexKeys {
 		p.index(first, records)
+	}
+	if p.topic.Spec().Compact {
+		p.topic.noteDeletions(records)
 	}
 }
 

@@ -35,6 +35,9 @@ type supply[T any] interface {
 	// current removes the messages that are no longer the worker's.
 	current(batch []T) []T
 
+	// begin is the last step before the handler. If it returns false, the batch has been given back.
+	begin(batch []T) (bool, error)
+
 	// end settles a batch, and reports whether all of it is done with.
 	end(batch []T, o outcome) (clean bool, err error)
 
@@ -73,9 +76,14 @@ func (b *batcher[T]) work() (err error) {
 	for err == nil {
 		b.now, b.next = b.next, b.now
 		if len(b.now.batch) == 0 {
-			err = b.passOver(b.load(&b.now, b.want()))
+			err = b.passOver(b.load(&b.now, b.want(b.MaxCount)))
 		}
 		if len(b.now.batch) == 0 {
+			continue
+		}
+		var begun bool
+		if begun, err = b.supply.begin(b.now.batch); !begun {
+			b.now.empty()
 			continue
 		}
 		began := time.Now()
@@ -105,11 +113,11 @@ func (b *batcher[T]) handleNow() outcome {
 		defer close(handled)
 		loading.Go(func() { b.readAhead(handled) })
 	}
-	return b.call(len(b.now.batch), b.now.handle)
+	return b.call(b.now.handle)
 }
 
 func (b *batcher[T]) readAhead(handled <-chan struct{}) {
-	want, overdue := b.want(), time.After(maxHold)
+	want, overdue := b.want(b.MaxCount), time.After(maxHold)
 	want.NoWait, want.Ahead = true, true
 	_ = b.passOver(b.load(&b.next, want)) // the next take meets an error that persists
 	select {

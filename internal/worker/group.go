@@ -14,11 +14,15 @@ func Group(ctx context.Context, g *group.Group, opts Options, handle func(contex
 	return runMembers(ctx, g, opts, func(p *pool, m member) (err error) {
 		var polled []group.Polled
 		var done group.Receipt
-		for err == nil {
-			polled, err = m.Poll(p.taking, done, spec.Want{Count: 1, Handled: true}, polled[:0])
-			if done = (group.Receipt{}); err != nil {
+		for want := p.want(1); err == nil; {
+			polled, err = m.Poll(p.taking, done, want, polled[:0])
+			begun := err == nil
+			if done = (group.Receipt{}); begun {
+				begun, err = m.begin(polled)
+			}
+			if !begun {
 				err = p.passOver(err)
-			} else if o := p.call(1, func(ctx context.Context) error { return handle(ctx, &polled[0]) }); o.err == nil {
+			} else if o := p.call(func(ctx context.Context) error { return handle(ctx, &polled[0]) }); o.err == nil {
 				done = polled[0].Receipt
 			} else {
 				_, err = m.end(polled, o)
@@ -46,7 +50,7 @@ func runMembers(ctx context.Context, g *group.Group, opts Options, work func(*po
 	}
 	return run(ctx, g.Entity, opts, func(p *pool, worker int) error {
 		defer members[worker].Close()
-		err := work(p, member{members[worker], g})
+		err := work(p, member{members[worker], g, p})
 		p.stop(err) // before another worker inherits the record that failed
 		return err
 	})
@@ -55,6 +59,19 @@ func runMembers(ctx context.Context, g *group.Group, opts Options, work func(*po
 type member struct {
 	*group.Member
 	group *group.Group
+	pool  *pool
+}
+
+// begin waits for the limiter. A partition's order is fixed, so holding its next records
+// meanwhile keeps no other waiting.
+func (m member) begin(batch []group.Polled) (bool, error) {
+	if m.pool.Limiter == nil {
+		return true, nil
+	}
+	if err := m.pool.awaitLimiter(len(batch)); err != nil {
+		return false, err // the member closes, which gives the batch back
+	}
+	return m.Begin(batch, m.pool.want(len(batch)))
 }
 
 func (m member) take(ctx context.Context, want spec.Want, batch []group.Polled) ([]group.Polled, error) {

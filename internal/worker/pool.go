@@ -22,6 +22,7 @@ type Options struct {
 	Workers        int
 	Timeout, Grace time.Duration
 	Limiter        interface{ Wait(context.Context) error }
+	ForgiveCrashes bool
 
 	MaxCount, MaxBytes int
 	MaxWait            time.Duration
@@ -36,6 +37,7 @@ func (o *Options) complete() error {
 	}
 	o.Workers, o.Grace = cmp.Or(o.Workers, 1), cmp.Or(o.Grace, 30*time.Second)
 	o.MaxCount, o.MaxBytes = cmp.Or(o.MaxCount, 256), cmp.Or(o.MaxBytes, 4<<20)
+	o.ReadAhead = o.ReadAhead && o.Limiter == nil
 	return nil
 }
 
@@ -136,17 +138,10 @@ type outcome struct {
 
 var exited = outcome{err: errGoexit, failure: retry.Read(errGoexit)}
 
-// call runs a handler on n messages, once the limiter allows.
-func (p *pool) call(n int, handle func(context.Context) error) (o outcome) {
-	if p.Limiter != nil {
-		o.err = p.awaitLimiter(n)
-	}
-	if o.err == nil {
-		o.err = p.from.Core().Err()
-	}
-	o.excused = o.err != nil
-	if o.excused {
-		return o
+// call runs a handler.
+func (p *pool) call(handle func(context.Context) error) (o outcome) {
+	if err := p.from.Core().Err(); err != nil {
+		return outcome{err: err, excused: true}
 	}
 	ctx := p.handling
 	if p.Timeout > 0 {
@@ -167,18 +162,6 @@ func (p *pool) call(n int, handle func(context.Context) error) (o outcome) {
 	return o
 }
 
-func (p *pool) awaitLimiter(n int) (err error) {
-	defer func() {
-		if v := recover(); v != nil {
-			err = fmt.Errorf("%w: the Limiter panicked: %v", errs.ErrInvalid, v)
-		}
-	}()
-	for i := 0; i < n && err == nil; i++ {
-		err = p.Limiter.Wait(p.taking)
-	}
-	return err
-}
-
 func (p *pool) log(message string, err error, more ...slog.Attr) {
 	more = append(more, slog.String(p.from.Kind().String(), p.from.Name()), slog.Any("error", err))
 	p.from.Core().Options().Logger.LogAttrs(context.Background(), slog.LevelError, message, more...)
@@ -193,6 +176,7 @@ func (p *pool) passOver(err error) error {
 	return nil
 }
 
-func (p *pool) want() spec.Want {
-	return spec.Want{Count: p.MaxCount, Bytes: p.MaxBytes, Handled: true}
+// want is what a worker asks for when it takes up to count messages.
+func (p *pool) want(count int) spec.Want {
+	return spec.Want{Count: count, Bytes: p.MaxBytes, Handled: true, Forgiven: p.ForgiveCrashes, Limited: p.Limiter != nil}
 }

@@ -12,20 +12,26 @@ func Queue(ctx context.Context, q *queue.Queue, opts Options, handle func(contex
 	if err := opts.complete(); err != nil {
 		return err
 	}
+	limited := newThrottle(q)
 	return run(ctx, q.Entity, opts, func(p *pool, _ int) (err error) {
 		var room [1]queue.Taken // on the stack, where the collector charges nothing for a store
 		var done queue.Lease
-		taken := room[:0]
-		defer func() { _ = settle(taken, exited) }() // a message is still held only if the handler called runtime.Goexit
+		taken, want := room[:0], p.want(1)
+		defer func() { _ = settle(q, taken, exited) }() // a message is still held only if the handler called runtime.Goexit
 		for err == nil {
 			room[0] = queue.Taken{} // or a worker that waits would keep a block in memory
-			taken, err = q.Receive(p.taking, done, spec.Want{Count: 1, Handled: true}, room[:0])
+			if want.Limited {
+				_ = done.Ack() // it fails if there is none, or the handler has settled it
+				taken, err = limited.take(p, want, nil)
+			} else {
+				taken, err = q.Receive(p.taking, done, want, room[:0])
+			}
 			if done = (queue.Lease{}); err != nil {
 				err = p.passOver(err)
-			} else if o := p.call(1, func(ctx context.Context) error { return handle(ctx, taken[0]) }); o.err == nil {
+			} else if o := p.call(func(ctx context.Context) error { return handle(ctx, taken[0]) }); o.err == nil {
 				done = taken[0].Lease
 			} else {
-				err = settle(taken, o)
+				err = settle(q, taken, o)
 			}
 		}
 		return err
@@ -37,46 +43,54 @@ func QueueBatches(ctx context.Context, q *queue.Queue, opts Options, decode Deco
 	if err := opts.complete(); err != nil {
 		return err
 	}
+	limited := newThrottle(q)
 	return run(ctx, q.Entity, opts, func(p *pool, _ int) error {
-		return (&batcher[queue.Taken]{pool: p, supply: queueSupply{q}, decode: decode}).work()
+		return (&batcher[queue.Taken]{pool: p, supply: &queueSupply{Queue: q, pool: p, limited: limited}, decode: decode}).work()
 	})
 }
 
-type queueSupply struct{ *queue.Queue }
-
-func (q queueSupply) take(ctx context.Context, want spec.Want, batch []queue.Taken) ([]queue.Taken, error) {
-	return q.Receive(ctx, queue.Lease{}, want, batch)
+type queueSupply struct {
+	*queue.Queue
+	pool     *pool
+	limited  *throttle
+	complete bool // nothing is to be added to the last take
 }
 
-func (queueSupply) size(t queue.Taken) int                    { return len(t.Record.Body()) }
-func (queueSupply) alone() bool                               { return false }
-func (queueSupply) current(batch []queue.Taken) []queue.Taken { return batch }
-func (queueSupply) giveBack(batch []queue.Taken)              { _ = settle(batch, outcome{excused: true}) }
-func (q queueSupply) giveBackEarly(batch []queue.Taken)       { q.giveBack(batch) }
+func (q *queueSupply) take(ctx context.Context, want spec.Want, batch []queue.Taken) (_ []queue.Taken, err error) {
+	if want.Limited {
+		batch, err = q.limited.take(q.pool, want, batch)
+	} else {
+		batch, err = q.Receive(ctx, queue.Lease{}, want, batch)
+	}
+	q.complete = want.Limited || len(batch) > 0 && batch[0].Alone
+	return batch, err
+}
 
-func (q queueSupply) end(batch []queue.Taken, o outcome) (clean bool, err error) {
+func (*queueSupply) size(t queue.Taken) int                    { return len(t.Record.Body()) }
+func (q *queueSupply) alone() bool                             { return q.complete }
+func (*queueSupply) current(batch []queue.Taken) []queue.Taken { return batch }
+func (*queueSupply) begin([]queue.Taken) (bool, error)         { return true, nil }
+func (q *queueSupply) giveBack(batch []queue.Taken) {
+	_ = settle(q.Queue, batch, outcome{excused: true})
+}
+func (q *queueSupply) giveBackEarly(batch []queue.Taken) { q.giveBack(batch) }
+
+func (q *queueSupply) end(batch []queue.Taken, o outcome) (clean bool, err error) {
 	if o.err != nil {
-		return false, settle(batch, o)
+		return false, settle(q.Queue, batch, o)
 	}
 	return q.AckAll(batch)
 }
 
 // settle deals with the messages of a handler that failed, and returns the error if it
-// ends the worker. One from a lease means that the handler settled that message itself,
-// or that the broker has stopped.
-func settle(batch []queue.Taken, o outcome) error {
+// ends the worker.
+func settle(q *queue.Queue, batch []queue.Taken, o outcome) error {
+	if !o.excused {
+		q.FailAll(batch, o.failure)
+		return nil
+	}
 	for _, t := range batch {
-		switch {
-		case o.excused:
-			_ = t.Lease.Release(0)
-		case o.failure.Permanent:
-			_ = t.Lease.Reject(o.failure)
-		default:
-			_ = t.Lease.Nack(o.failure)
-		}
+		_ = t.Lease.Release(0) // it fails if the handler has settled it, or the broker has stopped
 	}
-	if o.excused {
-		return o.err
-	}
-	return nil
+	return o.err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -60,8 +61,10 @@ func wantResults(t *testing.T, results map[string]func() error, want error) {
 	}
 }
 
+const entries = `journal\.[01]`
+
 func TestBrokerFailsSafe(t *testing.T) {
-	for _, file := range []string{"journal", ".seg", ".sst", "MANIFEST", ".seq"} {
+	for _, file := range []string{entries, `\.seg`, `\.sst`, "MANIFEST", `state\.seq`, `journal\.seq`} {
 		for _, kind := range []faultfs.Kind{faultfs.OpWrite, faultfs.OpSync} {
 			t.Run(fmt.Sprint(kind, " ", file), func(t *testing.T) { failOnce(t, kind, file) })
 		}
@@ -77,8 +80,9 @@ func failOnce(t *testing.T, kind faultfs.Kind, file string) {
 	m.publish(q, "in flight")
 	held, blocked := kit.Must(q.TryReceive()), blockCalls(m)
 	var hits atomic.Int32
+	name := regexp.MustCompile(file)
 	m.Disk.SetHook(func(op faultfs.Op) error {
-		if op.Kind == kind && strings.Contains(strings.TrimPrefix(op.Name, m.Dir), file) && hits.Add(1) == 1 {
+		if op.Kind == kind && name.MatchString(strings.TrimPrefix(op.Name, m.Dir)) && hits.Add(1) == 1 {
 			return faultfs.ErrIO
 		}
 		return nil
@@ -89,7 +93,7 @@ func failOnce(t *testing.T, kind faultfs.Kind, file string) {
 		err = q.Publish(t.Context(), batch(confirmed+1, 1, 1000)...)
 	}
 	unknown := errors.Is(err, millrace.ErrOutcomeUnknown)
-	kit.WantEqual(t, unknown || file != "journal", true)
+	kit.WantEqual(t, unknown || file != entries, true)
 	kit.Check(call(t, func() error { <-m.Done(); return nil })())
 	wantResults(t, blocked, millrace.ErrFailed)
 	later := q.Publish(t.Context(), millrace.Message{})
@@ -99,7 +103,7 @@ func failOnce(t *testing.T, kind faultfs.Kind, file string) {
 		kit.WantErr(t, err, faultfs.ErrIO)
 	}
 	wantNoGoroutines(t)
-	if kind == faultfs.OpSync && file == "journal" {
+	if kind == faultfs.OpSync && file == entries {
 		kit.WantEqual(t, hits.Load(), 1) // a failed flush is never tried again
 	}
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -47,7 +48,7 @@ func TestABatchsResultSettlesTheRest(t *testing.T) {
 	}{
 		"nil":       {nil, nil, []string{"b"}},
 		"error":     {errBoom, []string{"c", "d"}, []string{"b"}},
-		"permanent": {millrace.Permanent(errBoom), nil, []string{"b", "c", "d"}},
+		"permanent": {millrace.Permanent(errBoom), []string{"c", "d"}, []string{"b"}}, // each has yet to fail alone
 	} {
 		t.Run(name, func(t *testing.T) {
 			kit.InBubble(t, func(t *testing.T, b *millrace.Broker) {
@@ -97,4 +98,28 @@ func TestNoHandlerStartsAfterClose(t *testing.T) {
 		kit.Check(b.Close())
 		wantReturned(t, result, millrace.ErrClosed)
 	})
+}
+
+func TestOneBadMessageIsTheOnlyDeadLetterOfItsBatch(t *testing.T) {
+	for name, failure := range map[string]error{"error": errBoom, "permanent": millrace.Permanent(errBoom)} {
+		for _, retry := range []millrace.RetryPolicy{{MaxAttempts: 1}, {MaxAttempts: 3, MinBackoff: -1}, {}} {
+			t.Run(fmt.Sprint(name, retry), func(t *testing.T) {
+				kit.InBubble(t, func(t *testing.T, b *millrace.Broker) {
+					q := declare(b, "q", config{Retry: retry})
+					publish(t, q, kit.Numbered("m", 100)...)
+					start(func() error {
+						return q.ConsumeBatch(t.Context(), func(_ context.Context, ds []*millrace.Delivery) error {
+							if slices.Contains(bodiesOf(ds, deliveryBody), "m42") {
+								return failure
+							}
+							return nil
+						}, millrace.BatchOptions{ConsumeOptions: options{Workers: 2}, MaxWait: time.Hour})
+					})
+					pass(hours(24))
+					kit.WantBodies(t, kit.Drain(dead(q)), "m42")
+					kit.WantEqual(t, info(q).Acked, 99)
+				})
+			})
+		}
+	}
 }

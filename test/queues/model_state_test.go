@@ -36,6 +36,7 @@ type entry struct {
 
 	state    state
 	until    int // the end of any state but ready
+	appended int // when it was published, or fell due
 	expires  int // zero for never
 	turn     int // orders messages by when they were first ready
 	attempts int
@@ -56,14 +57,14 @@ func (m *model) where(keep func(*entry) bool) []*entry {
 }
 
 func (m *model) add(e *entry) {
-	if m.live = append(m.live, e); e.state == ready {
+	if m.live, e.appended = append(m.live, e), m.now; e.state == ready {
 		m.makeReady(e)
 	}
 }
 
 func (m *model) makeReady(e *entry) {
 	m.serial++
-	e.state, e.turn = ready, m.serial
+	e.state, e.turn, e.appended = ready, m.serial, m.now
 	for _, ttl := range []int{e.ttl, int(m.cfg.TTL / time.Hour)} {
 		if ttl > 0 && (e.expires == 0 || m.now+ttl < e.expires) {
 			e.expires = m.now + ttl
@@ -77,9 +78,17 @@ func (m *model) kill(e *entry, reason string) {
 	m.remove(e)
 	if m.cfg.DeadLetter == nil && (reason == "expired" || reason == "overflow") {
 		m.dropped++
+		m.freeID(e)
 		return
 	}
 	e.reason, m.dead = reason, append(m.dead, e)
+}
+
+// freeID is for a message that is removed unhandled. Its ID stays with a later message.
+func (m *model) freeID(e *entry) {
+	if at, seen := m.seen[e.id]; seen && at < e.appended+int(m.cfg.DedupWindow/time.Hour) {
+		delete(m.seen, e.id)
+	}
 }
 
 func (m *model) expired(e *entry) bool { return e.expires != 0 && e.expires <= m.now }

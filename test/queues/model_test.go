@@ -253,7 +253,7 @@ func (r *run) restart() {
 	} else {
 		r.m.Reopen()
 	}
-	r.q, r.stale = r.m.queue("q"), nil
+	r.q, r.stale = declare(r.m.Broker, "q", kit.Must(r.m.queue("q").Config())), nil
 }
 
 func (r *run) cancel() {
@@ -262,6 +262,7 @@ func (r *run) cancel() {
 	want := millrace.ErrNotFound
 	for _, e := range r.where(func(e *entry) bool { return e.state == scheduled && e.id == id }) {
 		r.remove(e)
+		r.freeID(e)
 		want = nil
 	}
 	kit.WantErr(r.t, r.q.Cancel(r.t.Context(), id), want)
@@ -275,6 +276,7 @@ func (r *run) purge() {
 	gone := r.where(func(e *entry) bool { return e.state != inFlight })
 	for _, e := range gone {
 		r.remove(e)
+		r.freeID(e)
 	}
 	kit.WantEqual(r.t, kit.Must(r.q.Purge(r.t.Context())), int64(len(gone)))
 }

@@ -168,3 +168,29 @@ func TestCancel(t *testing.T) {
 		kit.WantEqual(t, info(q).Cancelled, 2)
 	})
 }
+
+func TestNothingExpiresBeforeTheProgramCanDeclare(t *testing.T) {
+	short := config{TTL: time.Hour, DedupWindow: time.Hour}
+	for name, tc := range map[string]struct {
+		first func(*machine)
+		left  []string
+	}{
+		"declared longer": {func(m *machine) { declare(m.Broker, "q", config{TTL: hours(100), DedupWindow: hours(100)}) }, []string{"job"}},
+		"declared alike":  {func(m *machine) { declare(m.Broker, "q", short) }, nil},
+		"consumed":        {func(m *machine) { wantEmpty(m.T, m.queue("q")) }, nil},
+		"left alone":      {func(m *machine) { m.Clock.Advance(time.Minute) }, nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := newMachine(t)
+			send(t, declare(m.Broker, "q", short), withID("job")...)
+			kit.Check(m.Close())
+			m.Clock.Advance(hours(2))
+			m.Open()
+			kit.WantEqual(t, info(m.queue("q")).Ready, 1)
+			tc.first(m)
+			kit.WantEqual(t, info(m.queue("q")).Ready, int64(len(tc.left)))
+			send(t, m.queue("q"), withID("job")...)
+			kit.WantEqual(t, info(m.queue("q")).Duplicates, int64(len(tc.left)))
+		})
+	}
+}

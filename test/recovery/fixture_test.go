@@ -24,6 +24,7 @@ import (
 //	handling          200 messages, and a kill in the handler of the 151st
 //	full-*.zip        in format 1; see fullFixture
 //	compacting        from format 2 on: a compaction that only the journal knows of
+//	crashing          from format 2 on: two kills in a group's handler, with a limit of three attempts
 //	damaged           from format 2 on: a lost message that only the journal has given up
 const (
 	format1 = "testdata/format1"
@@ -122,6 +123,35 @@ func TestAJournalledCompactionIsCarriedOut(t *testing.T) {
 	dir := copyFixture(t, format2, "compacting", func() *machine { return killWhileCompacting(t) })
 	b := Open(t, dir, &millrace.Options{ReadOnly: true})
 	WantBodies(t, Read(t, Must(b.Topic("t")), millrace.ReadOptions{}), "b1", "a2")
+}
+
+// consumeUntil runs the handler of group "g" once, and has it end the process or the call.
+func consumeUntil(t *testing.T, b *millrace.Broker, end func()) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	_ = Must(b.Group("g")).Consume(ctx, func(context.Context, millrace.Record) error {
+		end()
+		cancel()
+		return errors.New("it fails")
+	}, millrace.ConsumeOptions{})
+}
+
+func TestAGroupsStoredCrashesStillCount(t *testing.T) {
+	b := Open(t, copyFixture(t, format2, "crashing", func() *machine {
+		m := newMachine(t)
+		m.run(func(b *millrace.Broker) {
+			Check(Must(b.DeclareTopic("t", millrace.TopicConfig{})).Publish(background, Messages("poison")...))
+			Must(b.DeclareGroup("g", millrace.GroupConfig{Topics: []string{"t"}, Retry: millrace.RetryPolicy{MaxAttempts: 3}}))
+		})
+		for range 2 {
+			b := Must(open(m.dir))
+			consumeUntil(t, b, func() { m.boot(t, m.Kill()) })
+			_ = b.Close() // its disk is gone
+		}
+		return m
+	}), nil)
+	consumeUntil(t, b, func() {})
+	WantBodies(t, Drain(Must(b.Queue("g.dead"))), "poison")
 }
 
 func TestAJournalledLossIsStillCounted(t *testing.T) {

@@ -167,7 +167,7 @@ func (s *script) startWorker() {
 		}
 	}
 	if limit > 0 {
-		s.workers = append(s.workers, &scriptWorker{handlers: startHandlers(s.ctx, q, 1, maxCount), queue: q})
+		s.workers = append(s.workers, &scriptWorker{handlers: startHandlers(s.ctx, q, 1, maxCount, false), queue: q})
 	}
 }
 

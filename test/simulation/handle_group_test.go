@@ -15,7 +15,8 @@ func (s *simulation) handleGroup() error {
 	}
 	workers, maxCount := 1+s.IntN(behind), pick(s, 0, 0, 1, 4)
 	s.tracef("  with %d workers, MaxCount %d", workers, maxCount)
-	h := startHandlers(s.ctx, s.group, workers, maxCount)
+	_, handled := s.model().mostAttempts(jobs)
+	h := startHandlers(s.ctx, s.group, workers, maxCount, workers > 1 || handled > 0) // or the quarantine might hold one back
 	s.running = append(s.running, h.dismiss)
 	calls, err := h.await(s, workers)
 	for rounds := s.IntN(8); err == nil; rounds-- {

@@ -83,13 +83,16 @@ func (s *simulation) startConsumer(q place) error {
 	}
 	s.tracef("  consume %v with %d workers, MaxCount %d", q, workers, c.maxCount)
 	c.lockFree = !s.settings.noFastPaths && !q.ordersByKey() && c.maxCount <= 1
-	c.handlers = startHandlers(s.ctx, s.queues[q], workers, c.maxCount)
+	c.handlers = startHandlers(s.ctx, s.queues[q], workers, c.maxCount, false)
 	s.consumers[q], s.running = c, append(s.running, c.dismiss)
 	return s.awaitDeliveries(c, s.model().clone(), make([][]func(*model), workers))
 }
 
 // canSupply reports whether each of so many workers is sure to get a message.
 func (c *queueConsumer) canSupply(m *model, workers int) bool {
+	if next, handled := m.mostAttempts(c.queue); next > 1 && (handled > 0 || workers > 1) || next > 0 && handled > 1 {
+		return false // the quarantine may hold one back
+	}
 	return m.available(c.queue) > (workers-1)*max(c.maxCount, 1)
 }
 
@@ -174,15 +177,15 @@ func (s *simulation) returnFromHandlers(c *queueConsumer, calm int) error {
 
 // settlements returns what a handler's result does to the messages that it still holds.
 func (s *simulation) settlements(c *queueConsumer, w worker, result error) (changes []func(*model)) {
-	for _, l := range w.leases {
-		if !l.isLive(s) {
-			continue
-		}
+	live := slices.DeleteFunc(slices.Clone(w.leases), func(l lease) bool { return !l.isLive(s) })
+	for _, l := range live {
 		changes = append(changes, func(m *model) {
 			switch {
 			case result == nil:
 				c.note(m, l)
 				m.ack(l.ref)
+			case len(live) > 1 && (errors.Is(result, errRejected) || l.queue == work && l.Attempt >= maxAttempts):
+				m.giveBack(l.ref, 0, true) // to be tried alone
 			case errors.Is(result, errRejected):
 				m.kill(l.ref, false)
 			default:

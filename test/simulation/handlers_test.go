@@ -40,11 +40,11 @@ var (
 )
 
 // startHandlers runs Consume, or ConsumeBatch if maxCount is not zero.
-func startHandlers[T any](ctx context.Context, from source[T], workers, maxCount int) *handlers[T] {
+func startHandlers[T any](ctx context.Context, from source[T], workers, maxCount int, forgiven bool) *handlers[T] {
 	h := &handlers[T]{calls: make(chan call[T], workers), dismissed: make(chan struct{}), done: make(chan struct{})}
 	ctx, h.cancel = context.WithCancel(ctx)
 	// With no grace, the handlers' context tells at once that a worker has met an error.
-	opts := millrace.ConsumeOptions{Workers: workers, Grace: time.Nanosecond}
+	opts := millrace.ConsumeOptions{Workers: workers, Grace: time.Nanosecond, ForgiveCrashes: forgiven}
 	go func() {
 		defer close(h.done)
 		if maxCount > 0 {

@@ -261,7 +261,7 @@ func (s *simulation) recognise() error {
 		s.declared = err == nil
 		return err
 	}
-	if err := s.find(); err != nil {
+	if err := s.find(&s.settings); err != nil {
 		return err
 	}
 	allowed := s.history[s.written:]

@@ -74,12 +74,12 @@ type model struct {
 	queues    [queues][]entry
 	logs      [places][partitions][]record
 	scheduled []*sent // for events, soonest first
-	seen      map[sighting]time.Duration
+	seen      map[sighting]record
 	rows      map[string]string
 	lockFree  []lockFreeStep // since the last flush that was promised
 }
 
-func newModel() *model { return &model{seen: map[sighting]time.Duration{}, rows: map[string]string{}} }
+func newModel() *model { return &model{seen: map[sighting]record{}, rows: map[string]string{}} }
 
 func (m *model) clone() *model {
 	c := *m
@@ -97,8 +97,16 @@ func (m *model) clone() *model {
 }
 
 func (m *model) isDuplicate(to place, s *sent) bool {
-	at, seen := m.seen[sighting{to, s.ID}]
-	return seen && m.now < at+dedupWindow
+	first, seen := m.seen[sighting{to, s.ID}]
+	return seen && m.now < first.appended+dedupWindow
+}
+
+// cancels reports whether a message that waits for its time has an ID, and if so frees that.
+func (m *model) cancels(in place, s *sent, id string) bool {
+	if s.ID == id && m.seen[sighting{in, id}].sent == s {
+		delete(m.seen, sighting{in, id})
+	}
+	return s.ID == id
 }
 
 func (m *model) publish(to place, s *sent) {
@@ -106,7 +114,7 @@ func (m *model) publish(to place, s *sent) {
 		return
 	}
 	if s.ID != "" && (to == work || to == events) {
-		m.seen[sighting{to, s.ID}] = m.now
+		m.seen[sighting{to, s.ID}] = record{s, m.now}
 	}
 	switch {
 	case to < queues && s.due != 0:
@@ -272,6 +280,19 @@ func (m *model) available(q place) (count int) {
 		}
 	}
 	return count
+}
+
+// mostAttempts returns the most that a ready message of q has spent, and the most that one
+// which a handler holds had spent before. Any of them may have ended in a crash.
+func (m *model) mostAttempts(q place) (next, handled int) {
+	m.each(func(r ref, e *entry) {
+		if e.status == ready && r.queue == q {
+			next = max(next, e.attempts)
+		} else if e.status == inFlight && e.until == never {
+			handled = max(handled, e.attempts-1)
+		}
+	})
+	return next, handled
 }
 
 // partitionsBehind returns how many partitions have records that the group has yet to commit.

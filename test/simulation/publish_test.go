@@ -151,8 +151,8 @@ func (s *simulation) produce() error {
 func (s *simulation) cancel() error {
 	id, after := fmt.Sprint("id", s.IntN(8)), s.model().clone()
 	drop := func(m *model) {
-		m.queues[work] = slices.DeleteFunc(m.queues[work], func(e entry) bool { return e.waiting && e.ID == id })
-		m.scheduled = slices.DeleteFunc(m.scheduled, func(m *sent) bool { return m.ID == id })
+		m.queues[work] = slices.DeleteFunc(m.queues[work], func(e entry) bool { return e.waiting && m.cancels(work, e.sent, id) })
+		m.scheduled = slices.DeleteFunc(m.scheduled, func(s *sent) bool { return m.cancels(events, s, id) })
 	}
 	drop(after)
 	found := len(after.scheduled)+len(after.queues[work]) < len(s.model().scheduled)+len(s.model().queues[work])

@@ -145,7 +145,7 @@ func (s *simulation) checkBackup(c backupCopy) {
 	}
 	defer b.Close()
 	w := &world{Broker: b}
-	if err = w.find(); err == nil {
+	if err = w.find(&s.settings); err == nil {
 		_, _, err = s.match(w, 1, func(int, *view) *model { return s.restarted(c.state.clone()) })
 	}
 	s.require(err == nil, "a backup cannot be read (Backup succeeded: %v): %v", c.whole, err)

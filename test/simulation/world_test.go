@@ -150,8 +150,9 @@ func (w *world) declare(c *settings) (err error) {
 	return err
 }
 
-// find looks everything up without declaring it, so that a lost declaration shows.
-func (w *world) find() error {
+// find looks everything up without declaring it, so that a lost declaration shows. Then it
+// declares what has a limit of time, which waits for that.
+func (w *world) find(c *settings) error {
 	var errs [places + 3]error
 	for p := range places {
 		if p < queues {
@@ -166,5 +167,8 @@ func (w *world) find() error {
 	w.exchange, errs[places] = w.Exchange("exchange")
 	w.group, errs[places+1] = w.Group("group")
 	w.table, errs[places+2] = w.Table("table")
-	return errors.Join(errs[:]...)
+	if err := errors.Join(errs[:]...); err != nil {
+		return err
+	}
+	return errors.Join(w.declareQueue(c, expiring), w.declareTopic(c, recent), w.declareTopic(c, latest))
 }

@@ -126,6 +126,7 @@ func TestCompactionResumesAfterARestart(t *testing.T) {
 	r.declare(millrace.TopicConfig{Compact: true})
 	r.publish(keyed("a", "a1"), keyed("a", "a2"))
 	r.kill()
+	r.declare(millrace.TopicConfig{Compact: true})
 	r.pass(time.Minute)
 	kit.Eventually(r.t, "it is compacted", func() bool { return r.info().Compacted == 1 })
 	r.wantAll("a2")
@@ -208,4 +209,60 @@ func TestAReadThatCompactionOvertakesStillSeesEveryKey(t *testing.T) {
 	if !seen["400"] {
 		t.Error("the read saw no record of a key that had one throughout")
 	}
+}
+
+func TestAReplacedValueStaysGoneWhenItsReplacementExpires(t *testing.T) {
+	inMemory(t, func(t *testing.T, r *rig) {
+		r.declare(millrace.TopicConfig{Compact: true})
+		r.publish(keyed("other", "kept"))
+		r.pass(time.Minute)
+		r.publish(keyed("role", "admin"), millrace.Message{Key: "role", Body: []byte("guest"), TTL: time.Second})
+		r.pass(2 * time.Second)
+
+		r.declareGroup(millrace.GroupConfig{})
+		m := r.join()
+		polled := r.take(m, 3)
+		for _, got := range [][]millrace.Record{r.records(millrace.ReadOptions{}), polled} {
+			kit.WantBodies(t, bodies(got), "kept", "admin", "")
+			if last := got[2]; !last.Tombstone || last.Key != "role" || last.Offset != 2 {
+				t.Errorf("the last record is %+v", last)
+			}
+		}
+		kit.Check(m.Commit(r.ctx, polled...))
+		r.pass(25 * time.Hour)
+		r.wantAll("kept")
+	})
+}
+
+func TestADeletedValueGoesByTombstoneAgeInAQuietTopic(t *testing.T) {
+	for _, grown := range []bool{false, true} {
+		inMemory(t, func(t *testing.T, r *rig) {
+			r.declare(millrace.TopicConfig{Partitions: 2, Compact: true, TombstoneAge: time.Hour})
+			r.publishVersion(0)
+			r.pass(time.Minute)
+			for i, key := range kit.Numbered("k", 5) {
+				if grown {
+					kit.Check(r.topic().AddPartitions(r.ctx, 1))
+				}
+				r.publish(millrace.Message{Key: key, Tombstone: true})
+				r.pass(61 * time.Minute)
+				kit.WantEqual(t, strings.Join(bodies(r.records(millrace.ReadOptions{})), ""), strings.Repeat("0", 99-i))
+			}
+		})
+	}
+}
+
+func TestADeletionIsStillCarriedOutAfterARestart(t *testing.T) {
+	r, cfg := onDisk(t, small, millrace.Options{}), millrace.TopicConfig{Compact: true, TombstoneAge: time.Hour}
+	r.declare(cfg)
+	r.publishVersion(0)
+	kit.Check(r.topic().Compact(r.ctx))
+	r.publish(millrace.Message{Key: "k7", Tombstone: true})
+	r.kill()
+	r.declare(cfg)
+	for range 3 {
+		r.pass(time.Hour)
+		r.info() // which waits for what is due
+	}
+	kit.Eventually(t, "the key is gone", func() bool { return len(r.records(millrace.ReadOptions{Key: "k7"})) == 0 })
 }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/millrace/millrace"
@@ -285,4 +286,34 @@ func TestHundredsOfGroupsShareTheStoredBytes(t *testing.T) {
 	for i, g := range kit.Must(r.Groups()) {
 		kit.WantEqual(t, kit.Must(g.Lag()), int64(400-i))
 	}
+}
+
+func TestAMemberForEachOfManyPartitionsOwnsOne(t *testing.T) {
+	const partitions = 300
+	inMemory(t, func(t *testing.T, r *rig) {
+		r.declare(millrace.TopicConfig{Partitions: partitions})
+		r.declareGroup(millrace.GroupConfig{})
+		var members []*millrace.Member
+		for range partitions {
+			members = append(members, r.join())
+		}
+		for i, p := range r.groupInfo().Partitions {
+			r.put(i, fmt.Sprint(p.Member))
+		}
+		for i, m := range members {
+			r.wantPoll(m, fmt.Sprint(i+1))
+		}
+
+		// What a member leaves goes to one that is waiting already.
+		polled := make(chan []millrace.Record, partitions)
+		for _, m := range members[1:] {
+			go func() {
+				records, _ := m.Poll(r.ctx, 1) // the others end with the test
+				polled <- records
+			}()
+		}
+		synctest.Wait()
+		kit.Check(members[0].Close())
+		kit.WantBodies(t, bodies(<-polled), "1")
+	})
 }

@@ -101,7 +101,7 @@ func (p *player) append() {
 		}
 		log := &topic.logs[got.Partition]
 		kit.WantEqual(p.t, got.Offset, int64(len(*log)))
-		*log, topic.ids[msgs[i].ID] = append(*log, entry{msgs[i], got.Offset, p.hour}), sighting{got, p.hour}
+		*log, topic.ids[msgs[i].ID] = append(*log, entry{msgs[i], got.Offset, p.hour, len(topic.logs)}), sighting{got, p.hour}
 	}
 }
 
@@ -274,7 +274,7 @@ func (p *player) compact() {
 	topic := p.topics[2]
 	kit.Check(p.handle(topic).Compact(p.ctx))
 	for r, err := range p.handle(topic).Read(p.ctx, millrace.ReadOptions{}) {
-		if kit.Check(err); replaced(topic.logs[r.Partition], r.Offset) {
+		if kit.Check(err); topic.replaced(r.Partition, r.Offset) {
 			p.t.Fatalf("compaction left %v", r.Position)
 		}
 	}

@@ -24,6 +24,7 @@ type entry struct {
 	millrace.Message
 	offset int64
 	hour   int
+	layout int // the number of partitions when it was appended
 }
 
 type sighting struct {
@@ -106,14 +107,23 @@ func (m *model) handle(topic *modelTopic) *millrace.Topic { return kit.Must(m.To
 
 func (m *model) old(e entry) bool { return time.Duration(m.hour-e.hour)*time.Hour > modelAge }
 
-func replaced(log []entry, offset int64) bool {
-	return slices.ContainsFunc(log[offset+1:], func(e entry) bool { return e.Key == log[offset].Key })
+// replaced reports whether a record's key has a later one, in any partition.
+func (t *modelTopic) replaced(partition int, offset int64) bool {
+	old := t.logs[partition][offset]
+	for i, log := range t.logs {
+		if slices.ContainsFunc(log, func(e entry) bool {
+			return e.Key == old.Key && (e.layout > old.layout || i == partition && e.offset > offset)
+		}) {
+			return true
+		}
+	}
+	return false
 }
 
 // compactable reports whether compaction may have removed a record.
 func (m *model) compactable(topic *modelTopic, partition int, offset int64) bool {
-	log := topic.logs[partition]
-	return topic.cfg.Compact && (log[offset].Tombstone && m.old(log[offset]) || replaced(log, offset))
+	e := topic.logs[partition][offset]
+	return topic.cfg.Compact && (e.Tombstone && m.old(e) || topic.replaced(partition, offset))
 }
 
 // firstSure returns the first offset in a range that a reader cannot pass over, or its end.

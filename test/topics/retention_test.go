@@ -279,3 +279,68 @@ func TestConsumeLogsAndCountsAGap(t *testing.T) {
 		kit.WantEqual(t, len(r.log.take()), 1)
 	})
 }
+
+func TestNothingAgesOutBeforeTheProgramCanDeclare(t *testing.T) {
+	aged := func(age time.Duration) millrace.TopicConfig { return retain(1, millrace.Retention{MaxAge: age}) }
+	for name, tc := range map[string]struct {
+		first func(*rig)
+		start int64
+	}{
+		"declared longer": {func(r *rig) { r.declare(aged(100 * time.Hour)) }, 0},
+		"declared alike":  {func(r *rig) { r.declare(aged(time.Hour)) }, 1},
+		"joined":          {func(r *rig) { r.join() }, 1},
+		"left alone":      {func(r *rig) { r.pass(time.Minute) }, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := onDisk(t, small, millrace.Options{})
+			r.declare(aged(time.Hour))
+			r.declareGroup(millrace.GroupConfig{})
+			r.put(0, "old")
+			kit.Check(r.Close())
+			r.pass(2 * time.Hour)
+			r.Open()
+			r.wantAll() // a read goes by the limit that stands
+			kit.WantEqual(t, r.info().Partitions[0].First, 0)
+			tc.first(r)
+			kit.WantEqual(t, r.info().Partitions[0].First, tc.start)
+			r.wantAll([]string{"old"}[tc.start:]...)
+		})
+	}
+}
+
+func TestARecordFromAClockThatWasAheadHoldsNothingBack(t *testing.T) {
+	const years = 5 * 365 * 24 * time.Hour
+	for _, misdated := range []int{1, 3000} {
+		inMemory(t, func(t *testing.T, r *rig) {
+			r.declare(millrace.TopicConfig{Retention: millrace.Retention{MaxAge: time.Hour}, DedupWindow: time.Hour})
+			r.Clock.Step(years)
+			r.publish(append(noise(misdated-1, 4<<10), millrace.Message{ID: "ahead"})...)
+			r.pass(time.Minute)
+			r.Clock.Step(-years)
+			r.publish(millrace.Message{ID: "old", Body: []byte("old")})
+			r.pass(50 * time.Minute)
+			r.put(0, "young")
+			kit.WantEqual(t, r.info().Partitions[0].First, 0)
+			r.pass(11 * time.Minute)
+			r.wantAll("young")
+			r.publish(millrace.Message{ID: "ahead", Body: []byte("again")})
+			r.pass(50 * time.Minute)
+			r.wantAll("again")
+		})
+	}
+}
+
+func TestARecordFromAClockThatWasBehindTakesNoOtherWithIt(t *testing.T) {
+	const years = 5 * 365 * 24 * time.Hour
+	inMemory(t, func(t *testing.T, r *rig) {
+		r.declare(retain(1, millrace.Retention{MaxAge: time.Hour}))
+		r.put(0, "young")
+		r.Clock.Step(-years)
+		r.put(0, "misdated")
+		r.declare(retain(1, millrace.Retention{MaxAge: 2 * time.Hour})) // which has retention look
+		r.pass(time.Minute)
+		r.Clock.Step(years)
+		r.pass(time.Hour)
+		r.wantAll("young", "misdated")
+	})
+}

@@ -85,18 +85,24 @@ func TestNoReaderSeesWhatPowerLossCouldTake(t *testing.T) {
 		}
 	})
 	<-stalled
-	kit.WantBodies(t, kit.Read(t, s.log, millrace.ReadOptions{}))
+	kit.WantEqual(t, kit.Must(s.log.Info()).Partitions[0].Next, 0)
 	read := make(chan struct{})
 	for name, look := range map[string]func() bool{
 		"Get":  func() bool { _, err := s.table.Get("new"); return err == nil },
 		"Scan": func() bool { return scanError(s.table.Scan(t.Context(), millrace.Range{})) == nil },
+		"Read": func() bool {
+			for _, err := range s.log.Read(t.Context(), millrace.ReadOptions{}) {
+				return err == nil
+			}
+			return true
+		},
 		"Update": func() bool {
 			return s.update(func(tx *millrace.Tx) error { defer close(read); _, err := tx.Get(s.table, "new"); return err }) == nil
 		},
 	} {
 		wg.Go(func() {
 			if look() {
-				t.Errorf("%s succeeded with a row that was never durable", name)
+				t.Errorf("%s succeeded after a transaction that was never durable", name)
 			}
 		})
 	}

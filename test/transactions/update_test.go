@@ -363,3 +363,32 @@ func TestMaxBatchBytesCountsRowsAndMessagesTogether(t *testing.T) {
 	}))
 	kit.WantEqual(t, len(listed(s.table.Scan(t.Context(), millrace.Range{}))), 1)
 }
+
+func TestAReadInsideUpdateCoversEveryTransactionBeforeIt(t *testing.T) {
+	b := kit.Open(t, t.TempDir(), nil)
+	topic := kit.Must(b.DeclareTopic("t", millrace.TopicConfig{Partitions: 2, IndexKeys: true}))
+	q := kit.Must(b.DeclareQueue("q", millrace.QueueConfig{}))
+	var racers sync.WaitGroup
+	for range 8 {
+		racers.Go(func() {
+			for i, key := range kit.Numbered("k", 50) {
+				kit.Check(b.Update(t.Context(), func(tx *millrace.Tx) error {
+					for _, err := range topic.Read(t.Context(), millrace.ReadOptions{Key: key}) {
+						return err
+					}
+					return tx.Publish(topic, millrace.Message{Key: key})
+				}))
+				kit.Check(b.Update(t.Context(), func(tx *millrace.Tx) error {
+					for m, err := range q.Browse(t.Context()) {
+						if err != nil || m.Key == key || i >= 10 {
+							return err
+						}
+					}
+					return tx.Publish(q, millrace.Message{Key: key})
+				}))
+			}
+		})
+	}
+	racers.Wait()
+	kit.WantEqual(t, [2]int{len(kit.Read(t, topic, millrace.ReadOptions{})), len(kit.Drain(q))}, [2]int{50, 10})
+}

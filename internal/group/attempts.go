@@ -1,0 +1,144 @@
+package group
+
+import (
+	"slices"
+
+	"github.com/millrace/millrace/internal/keys"
+	"github.com/millrace/millrace/internal/op"
+	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/topic"
+	"github.com/millrace/millrace/internal/wire"
+)
+
+// A group stores nothing for each record. It journals how far its handlers have been
+// given each partition, and at Open whatever of that is uncommitted has been through a crash.
+
+// failures is how a partition's first uncommitted records have fared. It is a row of the
+// group's key space until they are committed.
+type failures struct {
+	end int64 // all of it is about records before this offset; zero if there is nothing
+
+	offset      int64
+	count       int     // of the errors that the record at offset has met, alone or first in a batch
+	singlyUntil int64   // records before this go one at a time, to find which spoils a batch
+	crashes     []crash // with distinct ends
+}
+
+// crash says that handlers held the uncommitted records before end at a number of crashes.
+type crash struct {
+	end   int64
+	count int
+}
+
+func (f *failures) layout(c *wire.Codec) {
+	wire.Int(c, &f.end)
+	wire.Int(c, &f.offset)
+	wire.Int(c, &f.count)
+	wire.Int(c, &f.singlyUntil)
+	wire.Slice(c, &f.crashes, func(c *wire.Codec, k *crash) {
+		wire.Int(c, &k.end)
+		wire.Int(c, &k.count)
+	})
+}
+
+// of returns what has ended the attempts of the first record at or after an offset.
+func (f *failures) of(offset int64) (errors, crashes int) {
+	for _, k := range f.crashes {
+		if offset < k.end {
+			crashes += k.count
+		}
+	}
+	if offset <= f.offset {
+		errors = f.count
+	}
+	return errors, crashes
+}
+
+func (p *partition) failuresRow() string {
+	return keys.In(p.group.Space(), keys.Failures).Uint(p.Partition().ID).String()
+}
+
+func (p *partition) setFailures(f failures) {
+	if c := p.group.Core(); f.end > 0 {
+		c.Put(p.failuresRow(), wire.Encode(f.layout))
+	} else if p.failed.end > 0 {
+		c.Delete(p.failuresRow())
+	}
+	p.failed = f
+}
+
+func (p *partition) forgetCommittedFailures() {
+	if _, crashes := p.failed.of(p.Committed()); crashes == 0 || p.Committed() >= p.handedOut {
+		p.leaveQuarantine()
+	}
+	if p.Committed() >= p.failed.end {
+		p.backoff.Stop()
+		p.setFailures(failures{})
+	}
+}
+
+func (p *partition) leaveQuarantine() {
+	p.pass.Leave()
+	p.pass = nil
+}
+
+// countsCrashes reports whether a crash is to spend an attempt of the records asked for.
+func countsCrashes(want *spec.Want) bool { return want.Handled && !want.Forgiven }
+
+// Deliver journals that handlers hold the uncommitted records of a group's cursor before
+// end, and counts some deliveries.
+func Deliver(c *topic.Cursor, end, deliveries int64) {
+	p := partitionOf(c)
+	p.group.Core().Entry().Add(op.Deliver, int64(p.group.ID()), int64(c.Partition().ID), end, deliveries)
+	p.group.AddDerived(spec.Delivered, deliveries)
+	p.handled = end
+}
+
+// RestoreHandled gives a group's cursor the end that a checkpoint has stored.
+func RestoreHandled(c *topic.Cursor, end int64) { partitionOf(c).handled = end }
+
+// endHandling notes that no handler holds a record of p any more.
+func (p *partition) endHandling() {
+	p.leaveQuarantine()
+	if p.handled > p.Committed() && p.group.Writable() == nil {
+		Deliver(p.Cursor, 0, 0)
+	}
+}
+
+// RefundAttempts makes sure that closing the broker does not count as a crash.
+func (g *Group) RefundAttempts() {
+	for c := range g.Subscriber.Cursors {
+		partitionOf(c).endHandling()
+	}
+}
+
+// resumeAttempts loads the failures, and adds the crash that has just ended, if one has.
+func (g *Group) resumeAttempts() {
+	c, stored := g.Core(), map[string][]byte{}
+	c.Fail(keys.In(g.Space(), keys.Failures).Each(c.Keys(), func(key string, value []byte) error {
+		stored[key] = value
+		return nil
+	}))
+	for cursor := range g.Subscriber.Cursors {
+		p := partitionOf(cursor)
+		if len(stored) > 0 && stored[p.failuresRow()] != nil {
+			c.Fail(wire.Decode(stored[p.failuresRow()], p.failed.layout))
+		}
+		if p.handled > p.Committed() {
+			p.addCrash()
+			p.endHandling()
+		}
+	}
+}
+
+func (p *partition) addCrash() {
+	f := p.failed
+	f.crashes = slices.DeleteFunc(f.crashes, func(k crash) bool { return k.end <= p.Committed() })
+	if i := slices.IndexFunc(f.crashes, func(k crash) bool { return k.end == p.handled }); i >= 0 {
+		f.crashes[i].count++
+	} else {
+		f.crashes = append(f.crashes, crash{p.handled, 1})
+	}
+	f.end = max(f.end, p.handled)
+	p.setFailures(f)
+}

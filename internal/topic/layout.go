@@ -1,0 +1,127 @@
+package topic
+
+import (
+	"context"
+	"slices"
+
+	"github.com/millrace/millrace/internal/core"
+	"github.com/millrace/millrace/internal/obsolete"
+	"github.com/millrace/millrace/internal/offsets"
+	"github.com/millrace/millrace/internal/op"
+	partitioner "github.com/millrace/millrace/internal/partition"
+	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/segment"
+)
+
+// A layout is a number of partitions, and so a way in which keys map to them. Each
+// partition knows where its records of each former layout end. Taking the layouts in turn
+// gives a key's records in order, whichever partitions they are in.
+
+// EndLayout journals that partitions are about to be added.
+func (t *Topic) EndLayout() {
+	t.Core().Entry().Add(op.EndLayout, int64(t.ID()))
+	t.AddDerived(spec.Repartitionings, 1)
+	for _, p := range t.partitions {
+		if p.Next > max(p.Start, p.layoutEnd(len(t.partitions)-1)) {
+			p.layouts = append(p.layouts, core.LayoutEnd{Partitions: len(t.partitions), End: p.Next})
+		}
+	}
+}
+
+// layoutEnd returns where p's records of a former layout end, or else those of the one before.
+func (p *Partition) layoutEnd(layout int) int64 {
+	later, _ := slices.BinarySearchFunc(p.layouts, layout+1, func(l core.LayoutEnd, n int) int { return l.Partitions - n })
+	if later == 0 {
+		return 0
+	}
+	return p.layouts[later-1].End
+}
+
+// layoutAfter returns the next layout that has records, or else the present one.
+func (t *Topic) layoutAfter(layout int) int {
+	next := len(t.partitions)
+	for i := 0; t.Count(spec.Repartitionings) > 0 && i < len(t.partitions); i++ {
+		p := t.partitions[i]
+		if at := slices.IndexFunc(p.layouts, func(l core.LayoutEnd) bool { return l.Partitions > layout && l.End > p.Start }); at >= 0 {
+			next = min(next, p.layouts[at].Partitions)
+		}
+	}
+	return next
+}
+
+// stretch is the records of one layout in one partition.
+type stretch struct {
+	partition *Partition
+	layout    int
+	from, to  int64
+	number    int64 // of its first offset, when the offsets of all stretches are counted in turn
+}
+
+// stretches lists those of the stored records, the oldest layout first. It returns none
+// if all are of the present layout.
+func (t *Topic) stretches() (all []stretch) {
+	var number int64
+	for layout := t.layoutAfter(0); layout < len(t.partitions) || len(all) > 0; layout = t.layoutAfter(layout) {
+		for _, p := range t.partitions {
+			s := stretch{p, layout, max(p.Start, p.layoutEnd(layout-1)), min(p.storedEnd(), p.Visible()), number}
+			if layout < len(t.partitions) {
+				s.to = min(s.to, p.layoutEnd(layout))
+			}
+			if s.from < s.to {
+				all, number = append(all, s), number+s.to-s.from
+			}
+		}
+		if layout == len(t.partitions) {
+			break
+		}
+	}
+	return all
+}
+
+// removeMoved is the part of compaction that spans partitions. It removes the records
+// that were replaced after their key had moved. It is called without the lock.
+func (t *Topic) removeMoved(ctx context.Context, partitions []*Partition) (err error) {
+	for i := 0; i < len(partitions) && err == nil; i++ {
+		err = partitions[i].carryOutRemovals(ctx) // or their records would be counted twice
+	}
+	var all []stretch
+	if err == nil {
+		err = t.View(func() error {
+			all = t.stretches()
+			for _, s := range all {
+				s.partition.compactedTo = max(s.partition.compactedTo, s.to)
+			}
+			return nil
+		})
+	}
+	finder := obsolete.NewFinder(t.Core().Sizes().Compaction)
+	for more := len(all) > 0; more && err == nil; more = finder.NextPass() {
+		for i := 0; i < len(all) && err == nil; i++ {
+			err = all[i].showTo(ctx, finder)
+		}
+	}
+	for i := 0; i < len(all) && err == nil; i++ {
+		err = all[i].partition.removeAll(ctx, all[i].offsetsIn(&finder.Found), all[i].to)
+	}
+	return err
+}
+
+// showTo leaves out the records that AppendTo has put where their key does not lead.
+func (s *stretch) showTo(ctx context.Context, finder *obsolete.Finder) error {
+	return s.partition.each(ctx, s.from, s.to, func(offset int64, r segment.Record) {
+		if key := r.Envelope().Key; partitioner.ForKey(key, s.layout) == s.partition.Index() {
+			finder.See(key, s.number+offset-s.from)
+		}
+	})
+}
+
+// offsetsIn returns the offsets of the stretch whose numbers are in a set.
+func (s *stretch) offsetsIn(numbers *offsets.Set) *offsets.Set {
+	found, shift := new(offsets.Set), s.from-s.number
+	for n := numbers.NextPresent(s.number); n < s.to-shift; n = numbers.NextPresent(n) {
+		end := min(numbers.NextAbsent(n), s.to-shift)
+		found.AddRange(n+shift, end+shift)
+		n = end
+	}
+	return found
+}
