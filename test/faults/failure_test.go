@@ -93,7 +93,9 @@ func failOnce(t *testing.T, kind faultfs.Kind, file string) {
 		err = q.Publish(t.Context(), batch(confirmed+1, 1, 1000)...)
 	}
 	unknown := errors.Is(err, millrace.ErrOutcomeUnknown)
-	kit.WantEqual(t, unknown || file != entries, true)
+	if !unknown && file == entries {
+		t.Fatalf("after %d publishes, one whose entry was not flushed gave %v", confirmed, err)
+	}
 	kit.Check(call(t, func() error { <-m.Done(); return nil })())
 	wantResults(t, blocked, millrace.ErrFailed)
 	later := q.Publish(t.Context(), millrace.Message{})
