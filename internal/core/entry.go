@@ -89,21 +89,17 @@ func (c *Core) Commit() (required int64, err error) {
 		c.entry.mustSync, c.entry.batch = false, nil
 		return 0, c.failure
 	}
-	return c.commit()
-}
-
-var errOwnEntry = errors.New("a broker that is read-only or a follower has made a change of its own")
-
-func (c *Core) commit() (required int64, err error) {
-	defer c.entry.reset()
 	if c.passive {
 		c.Fail(errOwnEntry)
 	}
-	if c.failure != nil {
-		return 0, c.failure
+	if err = c.failure; err == nil {
+		required, err = c.append(c.entry.finish())
 	}
-	return c.append(c.entry.finish())
+	c.entry.reset()
+	return required, err
 }
+
+var errOwnEntry = errors.New("a broker that is read-only or a follower has made a change of its own")
 
 // number counts an entry that has been made, and shows it to the host's tap.
 func (c *Core) number(entry []byte) {
@@ -113,6 +109,9 @@ func (c *Core) number(entry []byte) {
 	}
 }
 
+// checkEvery is how many bytes of journal pass between looks at whether a checkpoint is due.
+const checkEvery = 512
+
 // append writes the bytes of the current entry, whose operations memory already reflects.
 func (c *Core) append(entry []byte) (required int64, err error) {
 	n, f := &c.entry, &c.flusher
@@ -121,6 +120,7 @@ func (c *Core) append(entry []byte) (required int64, err error) {
 		c.Fail(err)
 		return 0, fmt.Errorf("%w: %w", errs.ErrOutcomeUnknown, c.failure)
 	}
+	crossed := c.journal.Head()/checkEvery != f.head/checkEvery
 	f.head = c.journal.Head()
 	for _, l := range n.appended {
 		n.mustSync = n.mustSync || l.hide && l.published
@@ -142,7 +142,7 @@ func (c *Core) append(entry []byte) (required int64, err error) {
 		f.ticking = true
 		f.ticker.Reset(tickInterval)
 	}
-	if !c.checkpoints.busy && c.pending() >= c.checkpointAt() {
+	if crossed && !c.checkpoints.busy && c.pending() >= c.checkpointAt() {
 		c.requestCheckpoint()
 	}
 	c.watchers.WakeAll()
@@ -155,3 +155,6 @@ func (c *Core) append(entry []byte) (required int64, err error) {
 // BeginBitmap begins an ack bitmap in a line of the staging file that no other is using.
 // The caller commits an operation that names it before setting any bit.
 func (c *Core) BeginBitmap(line int) journal.Bitmap { return c.journal.Bitmap(line) }
+
+// EndBitmap says that one bitmap is no longer in use.
+func (c *Core) EndBitmap() { c.journal.EndBitmap() }

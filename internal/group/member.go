@@ -73,7 +73,8 @@ func (m *Member) Poll(ctx context.Context, done Receipt, want spec.Want, dst []P
 		}
 	}
 	for steps := 1; err == nil; steps++ {
-		if err = cmp.Or(m.usable(), m.group.Consumable()); err != nil {
+		if err = m.group.Consumable(); err != nil || m.closed {
+			err = cmp.Or(m.usable(), err)
 			break
 		}
 		m.group.balance()

@@ -102,7 +102,9 @@ func (p *partition) handOut(dst []Polled, count, bytes int, want *spec.Want) ([]
 		if r == nil {
 			break
 		}
-		dst, bytes, p.handedOut = append(dst, Polled{Receipt{p.assignment, offset}, r}), bytes-len(r), offset+1
+		dst, bytes, p.handedOut = append(dst, Polled{}), bytes-len(r), offset+1
+		polled := &dst[len(dst)-1] // filled in place, which is measurably faster
+		polled.Assignment, polled.Offset, polled.Record = p.assignment, offset, r
 	}
 	if !p.Loaded() {
 		p.Unload()

@@ -52,8 +52,12 @@ func (b *Bits) Has(bit int) bool { return b[bit/32]>>(bit%32)&1 != 0 }
 // Bitmap begins a bitmap, in a line that no other is using. It needs the owner's lock.
 // The owner appends an entry that names it before it sets a bit or begins another.
 func (j *Journal) Bitmap(line int) Bitmap {
+	j.bitmaps++
 	return Bitmap{Line: line, Began: j.head, epoch: j.epoch, words: j.header[stagedBitmaps+line*bitmapSize:], appended: &j.appended}
 }
+
+// EndBitmap says that no more bits of one bitmap will be set. It needs the owner's lock.
+func (j *Journal) EndBitmap() { j.bitmaps-- }
 
 // Set sets two bits, which may be the same. It is for one goroutine at a time.
 func (m *Bitmap) Set(a, b int) (err error) {

@@ -41,7 +41,8 @@ type Journal struct {
 	err     error // the first failure; nothing is written after it
 
 	_        cpu.CacheLinePad
-	appended atomic.Int64 // the head, for bitmaps
+	appended atomic.Int64 // the head, while there are bitmaps
+	bitmaps  int
 	_        cpu.CacheLinePad
 }
 
@@ -175,7 +176,9 @@ func (j *Journal) stage(front []byte, size int64, back []byte) (err error) {
 	}
 	binary.LittleEndian.PutUint64(j.header[stagedHead:], uint64(end))
 	j.head = end
-	j.appended.Store(end)
+	if j.bitmaps > 0 { // the store is a memory fence
+		j.appended.Store(end)
+	}
 	return nil
 }
 

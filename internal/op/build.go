@@ -43,7 +43,14 @@ func (b *Builder) Add(code Code, numbers ...int64) {
 	buffer[at] = byte(code)
 	at++
 	for _, v := range numbers {
-		at += binary.PutVarint(buffer[at:], v)
+		// This is binary.PutVarint, whose slicing costs more than its work on numbers so short.
+		n := uint64(v<<1 ^ v>>63)
+		for ; n >= 0x80; n >>= 7 {
+			buffer[at] = byte(n) | 0x80
+			at++
+		}
+		buffer[at] = byte(n)
+		at++
 	}
 	b.buffer = b.buffer[:at]
 }

@@ -102,7 +102,7 @@ func (q *Queue) Redeclared(old *spec.Spec) {
 func (q *Queue) Destroy() {
 	q.Destination.Destroy()
 	q.forgetMessages(true)
-	for _, a := range []*core.Alarm{&q.dropAlarm, &q.diskAlarm, &q.source.alarm} {
+	for _, a := range []*core.Alarm{&q.leaseAlarm, &q.dropAlarm, &q.diskAlarm, &q.source.alarm} {
 		a.Stop()
 	}
 }

@@ -41,16 +41,18 @@ func (q *Queue) Receive(ctx context.Context, done Lease, want spec.Want, dst []T
 		done.message.finish(spec.Acked)
 	}
 	if err == nil && q.Consumable() == nil && (q.AcceptSpec() || want.NoWait) {
+		q.restLeaseAlarm() // which spares CatchUp a look at the clock
 		q.CatchUp()
 	}
 	for err == nil {
-		if dst, err = q.takeSome(ctx, want, dst); err != nil || len(dst) > start {
+		if dst, err = q.takeSome(ctx, &want, dst); err != nil || len(dst) > start {
 			break
 		}
 		switch {
 		case c.HasAppended(): // the search has moved messages, perhaps to this queue
 			_, err = c.Commit()
 		case !want.NoWait:
+			q.restLeaseAlarm()
 			err = c.Wait(ctx, &q.receivers)
 			q.waking = false
 		case !c.IsFlushed(q.Required()):
@@ -67,7 +69,7 @@ func (q *Queue) Receive(ctx context.Context, done Lease, want spec.Want, dst []T
 }
 
 // takeSome leases what is ready now.
-func (q *Queue) takeSome(ctx context.Context, want spec.Want, dst []Taken) ([]Taken, error) {
+func (q *Queue) takeSome(ctx context.Context, want *spec.Want, dst []Taken) ([]Taken, error) {
 	if err := q.Consumable(); err != nil {
 		return dst, err
 	}
@@ -82,33 +84,35 @@ func (q *Queue) takeSome(ctx context.Context, want spec.Want, dst []Taken) ([]Ta
 			return append(dst, t), nil
 		}
 	}
-	deadline, size, screen := int64(0), 0, q.screenFor(want, len(dst))
+	deadline, size := int64(0), 0
 	for n := 0; n < want.Count && size < want.MaxBytes(); n++ {
-		m, risk, err := screen.take(ctx, n == 0)
+		m, risk, err := q.takeAdmitted(ctx, want, n == 0, len(dst))
 		if m == nil {
 			return dst, err
 		}
-		t := Taken{Record: m.record, Attempt: m.attempts() + 1, Alone: m.alone || risk.Alone()}
-		if want.Limited {
+		alone := m.alone || risk.Alone()
+		switch {
+		case want.Limited:
 			m.giveBack()
-			return append(dst, t), nil
-		}
-		if t.Alone && (len(dst) > 0 || want.Ahead) {
+			return append(dst, Taken{Alone: alone}), nil
+		case alone && (len(dst) > 0 || want.Ahead):
 			if m.giveBack(); n == 0 {
 				err = errs.ErrEmpty // which ends the batch
 			}
 			return dst, err
-		}
-		if !want.Handled && deadline == 0 {
+		case !want.Handled && deadline == 0:
 			deadline = spec.Later(q.Core().Clock().Steady(), cmp.Or(q.Spec().AckTimeout, defaultAckTimeout))
 		}
+		dst, size = append(dst, Taken{}), size+int(m.body)
+		t := &dst[len(dst)-1] // filled in place, which is measurably faster
+		t.Record, t.Attempt, t.Alone = m.record, m.attempts()+1, alone
 		q.shared.lastToken++
 		m.forgiven = want.Forgiven
 		t.Lease = m.lease(q.shared.lastToken, deadline)
 		if risk != quarantine.None {
 			m.pass = q.shared.gate.Enter(risk, want.Handled)
 		}
-		if dst, size = append(dst, t), size+int(m.body); t.Alone {
+		if alone {
 			break
 		}
 	}

@@ -251,6 +251,7 @@ func (w *window) close() {
 	q.countSettled(p.acked, spec.Acked)
 	q.Add(spec.Delivered, p.acked.Count)
 	q.Core().Entry().Add(op.CloseWindow, int64(l.ID))
+	q.Core().EndBitmap()
 	if l.cursor.MoveTo(p.end); !l.cursor.Loaded() {
 		l.cursor.Unload()
 	}

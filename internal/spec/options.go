@@ -76,4 +76,9 @@ type Want struct {
 }
 
 // MaxBytes is Bytes, or its default.
-func (w Want) MaxBytes() int { return cmp.Or(w.Bytes, 8<<20) }
+func (w *Want) MaxBytes() int {
+	if w.Bytes == 0 {
+		return 8 << 20
+	}
+	return w.Bytes
+}

@@ -17,7 +17,7 @@ func Group(ctx context.Context, g *group.Group, opts Options, handle func(contex
 		for want := p.want(1); err == nil; {
 			polled, err = m.Poll(p.taking, done, want, polled[:0])
 			begun := err == nil
-			if done = (group.Receipt{}); begun {
+			if done = (group.Receipt{}); begun && want.Limited {
 				begun, err = m.begin(polled)
 			}
 			if !begun {
