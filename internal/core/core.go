@@ -12,8 +12,8 @@
 // Here and in those packages a function expects the lock to be held, unless it takes a
 // context or a function to run, or says that it takes the lock. The entry is empty
 // whenever the lock is free, and the application's code never runs under it. Locks are
-// taken in this order: the engine's transaction lock, the cleaner's lock, Core.storing,
-// a queue's loading, Core.mu, a prefetch window's mu.
+// taken in this order: the engine's transaction lock, the cleaner's lock or a queue's
+// purging, Core.storing, a queue's loading, Core.mu, a prefetch window's mu.
 package core
 
 import (

@@ -147,11 +147,11 @@ func (w *Window) Add(kv *store.Buffer, id string, s Entry) {
 // Empty reports whether there is no generation.
 func (w *Window) Empty() bool { return len(w.generations) == 0 }
 
-// Oldest returns the time of the last entry of the oldest generation, which must exist. If
-// that lies ahead of now, the clock was wrong, and the next generation bounds its age.
-func (w *Window) Oldest(now int64) (latest int64) {
+// Oldest returns how old the oldest generation is, which must exist: the time of its last
+// entry. If that is later than plausible, it returns that of the first generation whose is not.
+func (w *Window) Oldest(plausible int64) (latest int64) {
 	for _, g := range w.generations {
-		if g.latest <= now {
+		if g.latest <= plausible {
 			return g.latest
 		}
 	}

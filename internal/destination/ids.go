@@ -12,7 +12,16 @@ import (
 // FindID looks for a message with an ID within the DedupWindow, and says where it went.
 func (d *Destination) FindID(id string, now int64) (at spec.Position, found bool, err error) {
 	e, key, err := d.ids.Find(d.Core().Keys(), id, now-int64(d.Spec().DedupWindow))
+	if e.Partition == spec.NoPosition.Partition {
+		return spec.NoPosition, key != "", err
+	}
 	return spec.Position{Partition: e.Partition, Offset: e.Offset}, key != "", err
+}
+
+// Stamped stands in for the position of a message that has none yet, and tells that message
+// from others with its ID: by its DeliverAt, or by when it was appended to a source.
+func Stamped(at int64) spec.Position {
+	return spec.Position{Partition: spec.NoPosition.Partition, Offset: at}
 }
 
 // RemembersIDs reports whether any ID is within its DedupWindow, or may be.
@@ -27,9 +36,21 @@ func (d *Destination) FreeID(r segment.Record) {
 	}
 	e, key, err := d.ids.Find(c.Keys(), r.Envelope().ID, c.Clock().Wall()-int64(window))
 	c.Fail(err)
-	if key != "" && e.At < spec.Later(r.Appended(), window) { // or a later message has taken the ID
+	if key != "" && isOf(e, r) {
 		c.Delete(key)
 	}
+}
+
+// isOf reports whether an entry was made for a record, and not for another with its ID.
+func isOf(e dedup.Entry, r segment.Record) bool {
+	var m segment.Message
+	var h segment.History
+	if r.View(&m, &h) != nil {
+		return false
+	}
+	at := spec.Position{Partition: e.Partition, Offset: e.Offset}
+	return at == Stamped(r.Appended()) || at == Stamped(spec.UnixNano(m.DeliverAt)) ||
+		e.At == r.Appended() && len(h.Deaths) == 0 // a dead letter skips dedup
 }
 
 // RememberID records the ID of a message that d has just taken.
@@ -48,7 +69,8 @@ func (d *Destination) IDSpaces(yield func(uint64) bool) { d.ids.Spaces(yield) }
 // expireIDs forgets the IDs whose window has passed, and refills the filters of the
 // others after a restart.
 func (d *Destination) expireIDs(now int64) {
-	due := func() int64 { return spec.Later(d.ids.Oldest(now), d.Spec().DedupWindow) }
+	window := d.Spec().DedupWindow
+	due := func() int64 { return spec.Later(d.ids.Oldest(spec.Later(now, window)), window) }
 	for !d.ids.Empty() && !d.AwaitsDeclaration() && due() <= now {
 		d.dropGeneration()
 	}

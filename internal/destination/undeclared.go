@@ -20,11 +20,12 @@ func (d *Destination) awaitDeclaration() {
 // AwaitsDeclaration reports whether d's limits of time are held back.
 func (d *Destination) AwaitsDeclaration() bool { return d.undeclared.IsSet() }
 
-// AcceptSpec ends the wait for a declaration, and reports whether there was one.
-func (d *Destination) AcceptSpec() (waited bool) {
-	if waited = d.AwaitsDeclaration(); waited {
+// AcceptSpec ends the wait for a declaration, if there is one. It then lets go of the lock
+// until the scheduler has removed what is overdue.
+func (d *Destination) AcceptSpec() {
+	if d.AwaitsDeclaration() {
 		d.undeclared.Stop()
 		d.review()
+		d.CatchUp()
 	}
-	return waited
 }

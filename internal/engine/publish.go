@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/internal/core"
+	"github.com/millrace/millrace/internal/destination"
 	"github.com/millrace/millrace/internal/errs"
 	"github.com/millrace/millrace/internal/queue"
 	"github.com/millrace/millrace/internal/spec"
@@ -76,7 +77,10 @@ func (b *batch) awaitRoom(ctx context.Context, check func() error) error {
 		blocking, refusal := b.prepare()
 		var again bool
 		var err error
-		switch {
+		switch undeclared := b.fullAndUndeclared(refusal); {
+		case undeclared != nil: // expiry may make room
+			again = true
+			undeclared.AcceptSpec()
 		case blocking != nil && !b.inTx:
 			again, err = true, blocking.AwaitRoom(ctx)
 		case b.diskFull:
@@ -89,6 +93,18 @@ func (b *batch) awaitRoom(ctx context.Context, check func() error) error {
 			return refusal
 		}
 	}
+}
+
+// fullAndUndeclared returns a queue that has no room for the batch, and awaits its declaration.
+func (b *batch) fullAndUndeclared(refusal error) *queue.Queue {
+	for i := 0; refusal != nil && i < len(b.totals); i++ {
+		if t := &b.totals[i]; t.to.Queue() != nil && t.to.Queue().AwaitsDeclaration() {
+			if full, _ := t.to.Queue().Admit(&t.Total); full {
+				return t.to.Queue()
+			}
+		}
+	}
+	return nil
 }
 
 func gaveUpWaiting(err error) error {
@@ -144,7 +160,11 @@ func (b *batch) storePlacements() {
 			}
 		}
 		if m.hasID && to.Spec().DedupWindow > 0 {
-			to.destination.RememberID(b.record(m).Envelope().ID, b.now, p.at)
+			at := p.at
+			if m.due != 0 {
+				at = destination.Stamped(m.due)
+			}
+			to.destination.RememberID(b.record(m).Envelope().ID, b.now, at)
 		}
 	}
 	for _, l := range b.runs {

@@ -22,6 +22,7 @@ type failures struct {
 	count       int     // of the errors that the record at offset has met, alone or first in a batch
 	singlyUntil int64   // records before this go one at a time, to find which spoils a batch
 	crashes     []crash // with distinct ends
+	aloneUntil  int64   // the record before this has been through a crash in quarantine
 }
 
 // crash says that handlers held the uncommitted records before end at a number of crashes.
@@ -35,6 +36,7 @@ func (f *failures) layout(c *wire.Codec) {
 	wire.Int(c, &f.offset)
 	wire.Int(c, &f.count)
 	wire.Int(c, &f.singlyUntil)
+	wire.Int(c, &f.aloneUntil)
 	wire.Slice(c, &f.crashes, func(c *wire.Codec, k *crash) {
 		wire.Int(c, &k.end)
 		wire.Int(c, &k.count)
@@ -133,6 +135,9 @@ func (g *Group) resumeAttempts() {
 
 func (p *partition) addCrash() {
 	f := p.failed
+	if p.risk(&spec.Want{Handled: true}).Alone() {
+		f.aloneUntil = p.handled
+	}
 	f.crashes = slices.DeleteFunc(f.crashes, func(k crash) bool { return k.end <= p.Committed() })
 	if i := slices.IndexFunc(f.crashes, func(k crash) bool { return k.end == p.handled }); i >= 0 {
 		f.crashes[i].count++

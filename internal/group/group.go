@@ -49,9 +49,9 @@ func (g *Group) Members() int { return len(g.members) }
 // Join adds members to the group, all at once. It takes the lock.
 func (g *Group) Join(n int) (members []*Member, err error) {
 	err = g.View(func() error {
-		for _, sub := range g.Subscriber.Subscriptions {
-			if t := sub.Topic(); sub.Active() && t.AcceptSpec() {
-				t.CatchUp()
+		for _, sub := range slices.Clone(g.Subscriber.Subscriptions) {
+			if sub.Active() {
+				sub.Topic().AcceptSpec()
 			}
 		}
 		if err := g.Consumable(); err != nil {
@@ -211,6 +211,6 @@ func (g *Group) Destroy() {
 	g.rebalancing.Stop()
 	for c := range g.Subscriber.Cursors {
 		partitionOf(c).backoff.Stop()
-		partitionOf(c).pass.Leave()
+		partitionOf(c).leaveQuarantine()
 	}
 }

@@ -105,12 +105,11 @@ func (p *partition) mayRetry(beginning bool, want *spec.Want) bool {
 func (p *partition) GateOpened() { p.Wake() }
 
 // giveUpIfFatal dead-letters the next record of the loaded block if crashes have used up its
-// attempts, and reports whether they have. That takes two crashes, so that the last came
-// while it ran in quarantine.
+// attempts, and reports whether they have. One of those must have come while it ran alone.
 func (p *partition) giveUpIfFatal(want *spec.Want) bool {
 	fatal := func(offset int64) bool {
 		errors, crashes := p.failed.of(offset)
-		return crashes > 1 && p.group.skips() && p.group.Spec().Retry.Exhausted(errors+crashes)
+		return offset < p.failed.aloneUntil && p.group.skips() && p.group.Spec().Retry.Exhausted(errors+crashes)
 	}
 	if !countsCrashes(want) || !fatal(p.Offset()) || p.Committed() < p.handedOut {
 		return false

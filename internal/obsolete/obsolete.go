@@ -43,15 +43,16 @@ func NewFinder(bytes int64) *Finder {
 	}
 }
 
-// See shows the finder one record.
-func (f *Finder) See(key string, offset int64) {
+// See shows the finder one record. It reports whether that is in this pass, and if so
+// whether it replaces another.
+func (f *Finder) See(key string, offset int64) (inPass, replaces bool) {
 	first := maphash.String(f.seeds[0], key)
 	if first < f.low || first > f.high {
-		return
+		return false, false
 	}
 	hash := [2]uint64{first, maphash.String(f.seeds[1], key)}
 	s := f.find(hash)
-	if s.offset != 0 {
+	if replaces = s.offset != 0; replaces {
 		f.Found.Add(s.offset - 1)
 	} else {
 		f.used++
@@ -60,6 +61,7 @@ func (f *Finder) See(key string, offset int64) {
 	for f.used > len(f.slots)*7/8 {
 		f.makeRoom()
 	}
+	return true, replaces
 }
 
 func (f *Finder) find(hash [2]uint64) *slot {

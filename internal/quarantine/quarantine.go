@@ -40,14 +40,19 @@ func Assess(crashes int, lastAttempt bool) Risk {
 // Alone reports whether the message shares its batch with no other.
 func (r Risk) Alone() bool { return r >= Suspect }
 
-// A Waiter has been refused, and is woken when the gate is free.
+// A Waiter has been refused, and is told when to ask again.
 type Waiter interface{ GateOpened() }
 
 // Gate admits one broker's messages that are at risk. The broker's lock guards it.
+//
+// A pass keeps others out until it lapses, so that a long job does not hold them up, nor a
+// consumer that waits for them. Even after that, a last attempt never runs beside a suspect
+// or another last attempt that a handler holds.
 type Gate struct {
 	core    *core.Core
-	passes  int
-	alone   bool // the one pass admits no other
+	fresh   int           // passes that have not lapsed
+	alone   bool          // the one fresh pass admits no other
+	handled [Last + 1]int // passes that handlers hold, by risk
 	waiters map[Waiter]bool
 }
 
@@ -56,21 +61,31 @@ func NewGate(c *core.Core) *Gate { return &Gate{core: c, waiters: map[Waiter]boo
 
 // Admits reports whether a message may be handed out now. If not, w is told when to ask again.
 func (g *Gate) Admits(r Risk, w Waiter) bool {
-	if r == None || g.passes == 0 || r == Exposed && !g.alone {
-		return true
+	admits := true
+	switch r {
+	case None:
+	case Exposed:
+		admits = g.fresh == 0 || !g.alone
+	case Suspect:
+		admits = g.fresh+g.handled[Last] == 0
+	case Last:
+		admits = g.fresh+g.handled[Last]+g.handled[Suspect] == 0
 	}
-	g.waiters[w] = true
-	return false
+	if !admits {
+		g.waiters[w] = true
+	}
+	return admits
 }
 
 // Pass is held for a message while it is in flight.
 type Pass struct {
-	gate  *Gate // nil once it has been given up
-	lapse core.Alarm
+	gate    *Gate
+	handled Risk // None unless a handler holds it
+	fresh   bool
+	lapse   core.Alarm
 }
 
-// A pass lapses, so that a long job does not hold up the others, nor a consumer that
-// waits for them. Only a handler's last attempt keeps it to the end.
+// How long a pass stays fresh.
 const (
 	handlerLapse = time.Minute
 	pullLapse    = time.Second
@@ -78,27 +93,32 @@ const (
 
 // Enter returns the pass of a message that has been admitted.
 func (g *Gate) Enter(r Risk, forHandler bool) *Pass {
-	p := &Pass{gate: g}
-	g.passes, g.alone = g.passes+1, r.Alone()
-	p.lapse.InitSteady(g.core, func(int64) { p.Leave() })
-	switch now := g.core.Clock().Steady(); {
-	case !forHandler:
-		p.lapse.Set(spec.Later(now, pullLapse))
-	case r != Last:
-		p.lapse.Set(spec.Later(now, handlerLapse))
+	p, lasts := &Pass{gate: g, fresh: true}, pullLapse
+	if forHandler {
+		p.handled, lasts = r, handlerLapse
 	}
+	g.fresh, g.alone = g.fresh+1, r.Alone()
+	g.handled[p.handled]++
+	p.lapse.InitSteady(g.core, func(int64) { p.expire() })
+	p.lapse.Set(spec.Later(g.core.Clock().Steady(), lasts))
 	return p
 }
 
-// Leave gives the pass up. It may be nil, or have lapsed.
+// Leave gives the pass up, unless it is nil. It is called once.
 func (p *Pass) Leave() {
-	if p == nil || p.gate == nil {
-		return
+	if p != nil {
+		p.gate.handled[p.handled]--
+		p.lapse.Stop()
+		p.expire()
 	}
+}
+
+func (p *Pass) expire() {
 	g := p.gate
-	p.gate = nil
-	p.lapse.Stop()
-	if g.passes--; g.passes == 0 {
+	if p.fresh {
+		p.fresh, g.fresh = false, g.fresh-1
+	}
+	if g.fresh == 0 {
 		for w := range g.waiters {
 			w.GateOpened()
 		}

@@ -2,22 +2,37 @@ package queue
 
 import (
 	"context"
+	"slices"
+	"time"
 
+	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/quarantine"
 	"github.com/millrace/millrace/internal/spec"
 )
 
-// takeAdmitted is take for a message that the quarantine admits, for a consumer that has
-// some in its batch already. A handler goes on past those that are detained only where
-// others are at work too, so that a lone one keeps the order.
-func (q *Queue) takeAdmitted(ctx context.Context, want *spec.Want, first bool, taken int) (*message, quarantine.Risk, error) {
-	for exempt := want.Forgiven || want.NoWait && !want.Handled; ; {
+// withheld is the messages that are in memory, and out of the order of delivery for a while.
+type withheld struct {
+	detained []*message // until the quarantine admits them
+	shown    []*message // until a call for a rate limiter has counted its batch
+
+	// For a lone consumer's sake, no message of the same priority overtakes those that are
+	// detained while this is set.
+	keepOrder core.Alarm
+}
+
+const keepOrderFor = time.Second
+
+// takeAdmitted is take for a message that the quarantine admits.
+func (q *Queue) takeAdmitted(ctx context.Context, want *spec.Want, first bool) (*message, quarantine.Risk, error) {
+	for w, exempt := &q.withheld, want.Forgiven || want.NoWait && !want.Handled; ; {
 		switch {
-		case len(q.detained) == 0:
+		case len(w.detained) == 0:
 		case exempt:
 			q.GateOpened()
-		case !want.Handled || want.Ahead || q.leased.Count <= int64(taken) && q.receivers.Empty():
-			return nil, quarantine.None, nil
+		case !want.Shared && w.keepOrder.IsSet():
+			if l := q.readyLog(); l == nil || priorityOf(l.Index()) <= priorityOf(w.detained[0].log.Index()) {
+				return nil, quarantine.None, nil
+			}
 		}
 		m, err := q.take(ctx, first)
 		if m == nil || m.spent == m.ended || exempt {
@@ -27,15 +42,34 @@ func (q *Queue) takeAdmitted(ctx context.Context, want *spec.Want, first bool, t
 		if q.shared.gate.Admits(risk, q) {
 			return m, risk, nil
 		}
-		m.detained, q.detained = true, append(q.detained, m)
+		if len(w.detained) == 0 {
+			w.keepOrder.Set(spec.Later(q.Core().Clock().Steady(), keepOrderFor))
+		}
+		m.withhold(&w.detained)
 	}
 }
 
 // GateOpened implements quarantine.Waiter.
 func (q *Queue) GateOpened() {
-	for _, m := range q.detained {
-		m.detained = false
+	q.withheld.keepOrder.Stop()
+	giveBackAll(&q.withheld.detained)
+}
+
+func (m *message) withhold(list *[]*message) { m.withheldIn, *list = list, append(*list, m) }
+
+func giveBackAll(list *[]*message) {
+	for _, m := range *list {
+		m.withheldIn = nil
 		m.giveBack()
 	}
-	q.detained = nil
+	*list = nil
+}
+
+// unlist takes a message that is returned or withheld out of its list.
+func (m *message) unlist() {
+	m.log.returned.Remove(&m.node)
+	if list := m.withheldIn; list != nil {
+		m.withheldIn, *list = nil, slices.DeleteFunc(*list, func(o *message) bool { return o == m })
+		m.log.queue.Wake() // a receiver may have been waiting behind it
+	}
 }

@@ -73,7 +73,7 @@ func (k *memoryLock) contend(m *message) bool {
 		k.addWaiter(m)
 		return false
 	}
-	old.withhold()
+	old.unlist()
 	k.owner, m.lock = m, k
 	k.addWaiter(old)
 	return true

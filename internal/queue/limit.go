@@ -32,7 +32,6 @@ func (q *Queue) Admit(total *destination.Total) (mayFit bool, err error) {
 	case !q.fits(needed):
 		return false, fmt.Errorf("%w: %v can never hold %s", errs.ErrTooLarge, q, q.excess(needed))
 	}
-	q.AcceptSpec() // expiry may make room
 	return true, fmt.Errorf("%w: %v would hold %s; consume some, or raise the limit", errs.ErrFull, q, q.excess(after))
 }
 
@@ -104,7 +103,7 @@ func (l *priorityLog) oldestReady() (ref, bool) {
 	if first := l.returned.Min(); first != nil {
 		m = first.Value
 	}
-	if q.Spec().OrderByKey {
+	if q.Spec().OrderByKey || len(q.withheld.detained)+len(q.withheld.shown) > 0 {
 		for m = l.oldest; m != nil && m.token != 0; {
 			m = m.next
 		}

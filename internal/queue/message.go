@@ -2,7 +2,6 @@ package queue
 
 import (
 	"bytes"
-	"slices"
 
 	"github.com/millrace/millrace/internal/heap"
 	"github.com/millrace/millrace/internal/quarantine"
@@ -19,7 +18,7 @@ type message struct {
 	token      uint64 // identifies the present lease; zero without one
 	wasLeased  bool
 	forgiven   bool // the present lease has not spent its attempt yet
-	detained   bool
+	withheldIn *[]*message
 	alone      bool                // it has been in a batch that failed for good
 	pass       *quarantine.Pass    // of the present lease
 	owned      bool                // record is a copy, and keeps no block alive
@@ -70,7 +69,7 @@ func (m *message) discard() {
 	if m.token != 0 {
 		m.endLease()
 	}
-	m.withhold()
+	m.unlist()
 	if m.prev == nil {
 		l.oldest = m.next
 	} else {
@@ -90,14 +89,6 @@ func (m *message) discard() {
 func (m *message) giveBack() {
 	m.log.returned.Set(&m.node, m.offset)
 	m.log.Shown()
-}
-
-// withhold takes a message that is returned or detained out of the order of delivery.
-func (m *message) withhold() {
-	m.log.returned.Remove(&m.node)
-	if q := m.log.queue; m.detained {
-		m.detained, q.detained = false, slices.DeleteFunc(q.detained, func(o *message) bool { return o == m })
-	}
 }
 
 func (m *message) attempts() int { return m.record.Attempts() + m.spent }

@@ -14,6 +14,10 @@ import (
 // Purge removes every message that is not in flight. Unless it has their IDs to free, its
 // cost does not depend on how many there are.
 func (q *Queue) Purge(ctx context.Context) (purged int64, err error) {
+	if err := q.Core().Acquire(ctx, q.purging); err != nil { // or each would count the other's work
+		return 0, err
+	}
+	defer q.purging.Release()
 	err = q.Change(ctx, func() error {
 		before := q.Count(spec.Purged)
 		err := q.skipSource()

@@ -7,7 +7,7 @@
 //	unread     in a log, at or after its cursor, perhaps in a prefetch window
 //	leased     in memory, and held by a consumer
 //	returned   in memory, and next in its log
-//	detained   in memory, until the quarantine admits it
+//	withheld   in memory, and passed over for a while (detain.go)
 //	waiting    in memory, behind the owner of its key's lock
 //	parked     a copy in the store, behind the owner of its key's lock
 //	delayed    a copy in the store, under a timer
@@ -40,7 +40,7 @@ type Queue struct {
 
 	copiedAt int64 // the checkpoint that will store the last copy it made of a message
 	locks    keyLocks
-	detained []*message
+	withheld withheld
 
 	leased     spec.Amount
 	deadlines  heap.Heap[*message] // of the leases that have one, by the steady clock
@@ -61,7 +61,8 @@ type Queue struct {
 	diskAlarm  core.Alarm
 	warnedDisk bool
 
-	source source
+	source  source
+	purging core.Semaphore
 
 	loading sync.Mutex // held by the receiver that is reading a block
 	reader  log.Reader
@@ -69,11 +70,12 @@ type Queue struct {
 
 // New makes n a queue.
 func New(n *core.Entity, shared *Shared) *Queue {
-	q, c := &Queue{shared: shared}, n.Core()
+	q, c := &Queue{shared: shared, purging: make(core.Semaphore, 1)}, n.Core()
 	q.Init(n, q)
 	q.leaseAlarm.InitSteady(c, q.timeOutLease)
 	q.dropAlarm.Init(c, func(int64) { q.dropOverflow() })
 	q.diskAlarm.Init(c, func(int64) { q.Wake() })
+	q.withheld.keepOrder.InitSteady(c, func(int64) { q.Wake() })
 	q.initSource()
 	n.HurryOnCatchUp(&q.leaseAlarm)
 	return q
@@ -102,7 +104,7 @@ func (q *Queue) Redeclared(old *spec.Spec) {
 func (q *Queue) Destroy() {
 	q.Destination.Destroy()
 	q.forgetMessages(true)
-	for _, a := range []*core.Alarm{&q.leaseAlarm, &q.dropAlarm, &q.diskAlarm, &q.source.alarm} {
+	for _, a := range []*core.Alarm{&q.leaseAlarm, &q.withheld.keepOrder, &q.dropAlarm, &q.diskAlarm, &q.source.alarm} {
 		a.Stop()
 	}
 }

@@ -40,7 +40,10 @@ func (q *Queue) Receive(ctx context.Context, done Lease, want spec.Want, dst []T
 	if c.Writable() == nil && done.holds() {
 		done.message.finish(spec.Acked)
 	}
-	if err == nil && q.Consumable() == nil && (q.AcceptSpec() || want.NoWait) {
+	if err == nil {
+		q.AcceptSpec()
+	}
+	if err == nil && want.NoWait && q.Consumable() == nil {
 		q.restLeaseAlarm() // which spares CatchUp a look at the clock
 		q.CatchUp()
 	}
@@ -60,6 +63,9 @@ func (q *Queue) Receive(ctx context.Context, done Lease, want spec.Want, dst []T
 		default:
 			err = errs.ErrEmpty
 		}
+	}
+	if want.Limited {
+		giveBackAll(&q.withheld.shown)
 	}
 	q.Wake()
 	if err = c.Unlock(err); err != nil {
@@ -86,15 +92,12 @@ func (q *Queue) takeSome(ctx context.Context, want *spec.Want, dst []Taken) ([]T
 	}
 	deadline, size := int64(0), 0
 	for n := 0; n < want.Count && size < want.MaxBytes(); n++ {
-		m, risk, err := q.takeAdmitted(ctx, want, n == 0, len(dst))
+		m, risk, err := q.takeAdmitted(ctx, want, n == 0)
 		if m == nil {
 			return dst, err
 		}
 		alone := m.alone || risk.Alone()
 		switch {
-		case want.Limited:
-			m.giveBack()
-			return append(dst, Taken{Alone: alone}), nil
 		case alone && (len(dst) > 0 || want.Ahead):
 			if m.giveBack(); n == 0 {
 				err = errs.ErrEmpty // which ends the batch
@@ -106,11 +109,14 @@ func (q *Queue) takeSome(ctx context.Context, want *spec.Want, dst []Taken) ([]T
 		dst, size = append(dst, Taken{}), size+int(m.body)
 		t := &dst[len(dst)-1] // filled in place, which is measurably faster
 		t.Record, t.Attempt, t.Alone = m.record, m.attempts()+1, alone
-		q.shared.lastToken++
-		m.forgiven = want.Forgiven
-		t.Lease = m.lease(q.shared.lastToken, deadline)
-		if risk != quarantine.None {
-			m.pass = q.shared.gate.Enter(risk, want.Handled)
+		if want.Limited {
+			m.withhold(&q.withheld.shown)
+		} else {
+			q.shared.lastToken++
+			m.forgiven = want.Forgiven
+			if t.Lease = m.lease(q.shared.lastToken, deadline); risk != quarantine.None {
+				m.pass = q.shared.gate.Enter(risk, want.Handled)
+			}
 		}
 		if alone {
 			break

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/millrace/millrace/internal/core"
+	"github.com/millrace/millrace/internal/destination"
 	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/internal/topic"
 	"github.com/millrace/millrace/segment"
@@ -75,7 +76,7 @@ func (q *Queue) feed(ahead bool) (progress bool) {
 	// What consumers are about to settle needs no room on the disk, and frees the topic's.
 	needsRoom := ahead || q.Count(spec.Length) > 2*feedCount
 	sub, now := q.source.Subscriptions[0], c.Clock().Wall()
-	cursor := sub.NextUnread()
+	cursor, end := sub.NextInOrder()
 	from := cursor.Offset()
 	if err := cursor.Load(nil); err != nil {
 		q.PassOver(err)
@@ -83,8 +84,13 @@ func (q *Queue) feed(ahead bool) (progress bool) {
 	q.source.starvedAt = spec.Never
 	for n, size := 0, 0; n < feedCount && size < feedBytes; n++ {
 		before := cursor.Cursor
-		_, r := cursor.Next()
+		offset, r := cursor.Next()
 		if r == nil {
+			break
+		}
+		if offset >= end {
+			cursor.Cursor = before
+			cursor.MoveTo(offset)
 			break
 		}
 		if !q.hasRoomFor(r) || needsRoom && c.AdmitBytes(core.ToPublish, int64(len(r))) != nil {
@@ -124,7 +130,7 @@ func (q *Queue) accept(r segment.Record, now int64, durable bool) {
 			q.Add(spec.Duplicates, 1)
 			return
 		}
-		q.RememberID(id, now, spec.NoPosition)
+		q.RememberID(id, now, destination.Stamped(r.Appended()))
 	}
 	q.Arrive(r, durable)
 }

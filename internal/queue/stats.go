@@ -57,13 +57,3 @@ func (l *priorityLog) oldestTime(window *progress) int64 {
 	}
 	return oldest
 }
-
-// Backlog returns the messages that are neither delayed nor in flight. It takes the lock.
-func (q *Queue) Backlog() (ready spec.Amount, err error) {
-	err = q.View(func() error {
-		q.CloseWindow()
-		ready = q.ready()
-		return nil
-	})
-	return ready, err
-}

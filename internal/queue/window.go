@@ -162,7 +162,7 @@ func (q *Queue) openWindow() *window {
 // been handed out.
 func (l *priorityLog) canOpenWindow() bool {
 	q, c := l.queue, &l.cursor
-	if l.Visible()-c.Offset() < minWindow || l.isRedelivery() || l.returned.Min() != nil || len(l.tried)+len(q.detained) > 0 || q.overBudget || q.waitsForMemory() {
+	if l.Visible()-c.Offset() < minWindow || l.isRedelivery() || l.returned.Min() != nil || len(l.tried)+len(q.withheld.detained)+len(q.withheld.shown) > 0 || q.overBudget || q.waitsForMemory() {
 		return false
 	}
 	if !c.Loaded() {

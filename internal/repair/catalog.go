@@ -116,6 +116,9 @@ func (x *examination) declare(id uint64, d spec.Declaration) {
 	}
 	switch {
 	case n != nil:
+		if d.Spec.Partitions > n.Spec().Partitions {
+			keepTombstones(n)
+		}
 		d.Spec.Partitions = max(d.Spec.Partitions, n.Spec().Partitions)
 		d.Spec.OrderByKey = d.Spec.OrderByKey || n.Count(spec.StoredKeyLocks) > 0
 	case e.ByName(d.Kind, d.Name) != nil:
@@ -192,9 +195,15 @@ func (x *examination) findLog(id uint64) *core.Log {
 	}
 	if d := n.Declaration(); d.Kind == spec.Topic && index >= d.Spec.Partitions {
 		d.Spec.Partitions = index + 1
+		keepTombstones(n)
 		x.source.Install(owner, d)
 	}
 	return x.source.Log(id)
+}
+
+// keepTombstones notes that a topic has grown, in case the entry that said so is lost.
+func keepTombstones(n *engine.Entity) {
+	n.SetCount(spec.Repartitionings, max(n.Count(spec.Repartitionings), 1))
 }
 
 // standIn declares an entity to hold data that has lost its own.

@@ -138,7 +138,7 @@ func (s *salvage) holdBack(o *op.Op) bool {
 	switch o.Code {
 	case op.Append: // in format 1 it has no place, and the message that it moves is still where it was
 		return s.format == 1 || s.append(o)
-	case op.Publish, op.Declare, op.Bind, op.Remove:
+	case op.Publish, op.Declare, op.Bind, op.Remove, op.EndLayout:
 		return s.apply(o)
 	case op.Renew:
 		n, space := s.source.ByID(uint64(o.N[0])), uint64(o.N[1])

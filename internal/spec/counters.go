@@ -39,8 +39,8 @@ const (
 	StoredKeyLocks  // ordering keys whose lock is in the store
 	Parked          // messages in the store that wait for those locks
 	CompactedUpTo   // the records appended when the last compaction began
-	TombstonesDue   // the time at which the first tombstone may go
-	IndexSwept      // Removed, when the key index was last swept
+	TombstonesDue   // when tombstones next call for a compaction, or zero
+	IndexPruned     // Removed, when the key index was last pruned
 	Repartitionings // the times that partitions were added
 	counters
 )

@@ -71,8 +71,9 @@ type Want struct {
 	Handled bool // the messages are for a handler, whose lease never runs out
 	Ahead   bool // the consumer is still at work on earlier ones
 
+	Shared   bool // other workers take from the same place, so no order holds among them
 	Forgiven bool // a crash while they are in flight spends no attempt
-	Limited  bool // they wait for a rate limiter: a queue only shows the first, and a group awaits Begin
+	Limited  bool // they wait for a rate limiter: a queue only shows them, and a group awaits Begin
 }
 
 // MaxBytes is Bytes, or its default.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/millrace/millrace/internal/core"
@@ -13,7 +14,7 @@ import (
 	"github.com/millrace/millrace/segment"
 )
 
-// Cleaner is the goroutine that compacts a broker's topics and sweeps their key indexes.
+// Cleaner is the goroutine that compacts a broker's topics and prunes their key indexes.
 type Cleaner struct {
 	core    *core.Core
 	working core.Semaphore // held by the compaction that is running, its own or a caller's
@@ -42,6 +43,9 @@ func (k *Cleaner) Run() {
 			if err := t.clean(); err != nil && !errors.Is(err, errs.ErrClosed) && !errors.Is(err, errs.ErrNotFound) {
 				c.Lock()
 				c.Report(slog.LevelError, "millrace could not compact a topic", slog.String("topic", t.Name()), slog.Any("error", err))
+				if !t.Deleted() {
+					t.cleaning.Set(spec.Later(c.Clock().Wall(), retryDelay))
+				}
 				_ = c.Unlock(nil)
 			}
 		}
@@ -55,8 +59,10 @@ func (k *Cleaner) add(t *Topic) {
 	}
 }
 
-// cleaningDelay is how long changes gather before the cleaner looks at a topic.
-const cleaningDelay = 5 * time.Second
+const (
+	cleaningDelay = 5 * time.Second  // for changes to gather, before the cleaner looks at a topic
+	retryDelay    = 10 * time.Minute // after it has failed, as on a full disk
+)
 
 func (t *Topic) cleanLater(now int64) {
 	if t.Spec().Compact || t.Spec().IndexKeys {
@@ -84,11 +90,16 @@ func (t *Topic) wantsCompaction(now int64) bool {
 }
 
 // noteDeletions looks among new records for those that delete their key, now or later.
+// However quiet the topic is, it is compacted halfway through their TombstoneAge.
 func (t *Topic) noteDeletions(records []byte) {
-	for appended := t.appended() + 1; len(records) > 0; appended++ {
+	for len(records) > 0 {
 		var r segment.Record
 		if r, records = segment.Cut(records); r.IsTombstone() || r.HasTTL() {
-			t.lastDeletion = appended
+			at := max(spec.Later(r.Appended(), t.tombstoneAge()/2), 1)
+			if due := t.Count(spec.TombstonesDue); due == 0 || at < due {
+				t.AddDerived(spec.TombstonesDue, at-due)
+			}
+			t.dueSince = min(t.dueSince, at)
 		}
 	}
 }
@@ -101,15 +112,17 @@ func (t *Topic) considerCleaning(now int64) {
 	if t.AwaitsDeclaration() {
 		return
 	}
-	// However quiet the topic is, a deleted value goes by the time that its tombstone may.
-	due, deadline := t.Count(spec.TombstonesDue), spec.Later(now, t.tombstoneAge())
-	if t.Spec().Compact && min(t.lastDeletion, t.appended()) > t.Count(spec.CompactedUpTo) && (due == 0 || due > deadline) {
-		t.SetCount(spec.TombstonesDue, deadline)
+	// A tombstone may be dated ahead, and format 1 noted none until a compaction had met it.
+	due, latest := t.Count(spec.TombstonesDue), spec.Later(now, t.tombstoneAge()/2)
+	if t.Spec().Compact && t.appended() > t.Count(spec.CompactedUpTo) && (due > spec.Later(now, t.tombstoneAge()) || due == 0 && t.reopened) {
+		t.SetCount(spec.TombstonesDue, latest)
 	}
-	if t.wantsCompaction(now) || t.indexIsStale() {
+	t.reopened = false
+	if t.wantsCompaction(now) || t.indexIsStale() || slices.ContainsFunc(t.partitions, func(p *Partition) bool { return len(p.removals) > 0 }) {
 		t.cleaningDue = true
 		t.cleaner.add(t)
-	} else if due := t.Count(spec.TombstonesDue); due != 0 {
+	}
+	if due := t.Count(spec.TombstonesDue); due > now {
 		t.cleaning.Set(due)
 	}
 }
@@ -121,7 +134,7 @@ func (t *Topic) clean() error {
 		due := t.cleaningDue
 		t.queued, t.cleaningDue, compact = false, false, due && t.wantsCompaction(t.Core().Clock().Wall())
 		if due && t.indexIsStale() {
-			return t.sweepIndex(ctx)
+			return t.pruneIndex(ctx)
 		}
 		return nil
 	})
@@ -129,7 +142,7 @@ func (t *Topic) clean() error {
 	case err != nil:
 		return err
 	case compact:
-		return t.Compact(ctx)
+		return t.compact(ctx, true)
 	}
 	return t.CarryOutRemovals(ctx)
 }

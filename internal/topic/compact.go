@@ -28,7 +28,11 @@ const (
 
 // Compact removes the records that later ones of the same key replace, and the
 // tombstones that have been kept long enough.
-func (t *Topic) Compact(ctx context.Context) error {
+func (t *Topic) Compact(ctx context.Context) error { return t.compact(ctx, false) }
+
+// compact in the background keeps a tombstone for a while after the value that it deletes,
+// so that a reader which has just been given the value is given the tombstone too.
+func (t *Topic) compact(ctx context.Context, background bool) error {
 	c := t.Core()
 	if err := c.Acquire(ctx, t.cleaner.working); err != nil {
 		return err
@@ -43,7 +47,7 @@ func (t *Topic) Compact(ctx context.Context) error {
 		if err := cmp.Or(t.Writable(), t.AwaitPresent(ctx)); err != nil {
 			return err
 		}
-		partitions, appended = t.partitions, t.appended()
+		partitions, appended, t.dueSince = t.partitions, t.appended(), spec.Never
 		return c.AwaitCheckpoint(ctx) // only records in segments are examined
 	})
 	if err == nil {
@@ -51,7 +55,7 @@ func (t *Topic) Compact(ctx context.Context) error {
 	}
 	due := int64(spec.Never)
 	for _, p := range partitions {
-		work := compaction{Partition: p, due: spec.Never}
+		work := compaction{Partition: p, background: background, due: spec.Never}
 		if err == nil {
 			err = work.run(ctx)
 		}
@@ -60,10 +64,10 @@ func (t *Topic) Compact(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if due == spec.Never {
-		due = 0
-	}
 	return t.View(func() error {
+		if due = min(due, t.dueSince); due == spec.Never {
+			due = 0
+		}
 		t.SetCount(spec.CompactedUpTo, appended)
 		t.SetCount(spec.TombstonesDue, due)
 		t.cleanLater(c.Clock().Wall())
@@ -74,8 +78,9 @@ func (t *Topic) Compact(ctx context.Context) error {
 // compaction is the work on one partition. Its methods are called without the lock.
 type compaction struct {
 	*Partition
-	from, to int64
-	finder   *obsolete.Finder
+	background bool
+	from, to   int64
+	finder     *obsolete.Finder
 
 	// A tombstone may go if it lies before the offset read, and was as old as age at now.
 	read int64
@@ -123,15 +128,15 @@ func (p *Partition) removeAll(ctx context.Context, found *offsets.Set, examined 
 
 // examine shows the finder a record, and judges it if it deletes its key.
 func (c *compaction) examine(offset int64, r segment.Record) {
-	c.finder.See(r.Envelope().Key, offset)
+	inPass, replaces := c.finder.See(r.Envelope().Key, offset)
 	deleted := spec.Expiry(r, 0)
 	if r.IsTombstone() {
 		deleted = r.Appended()
 	}
-	if deleted == spec.Never || c.age == spec.Never {
+	if !inPass || deleted == spec.Never || c.age == spec.Never {
 		return
 	}
-	if due := spec.Later(deleted, c.age); due <= c.now && offset < c.read {
+	if due := spec.Later(deleted, c.age); due <= c.now && offset < c.read && (!replaces || !c.background) {
 		c.finder.Found.Add(offset)
 	} else {
 		c.due = min(c.due, max(due, spec.Later(c.now, max(c.age/4, cleaningDelay))))

@@ -97,7 +97,7 @@ func (c *Cursor) Next() (int64, segment.Record) {
 		if !matches(sub.filter, r) || c.partition.removals.has(offset) {
 			continue
 		}
-		if r.HasTTL() && !sub.keepExpired {
+		if r.HasTTL() && (!sub.keepExpired || sub.topic.Spec().Compact) {
 			r = sub.topic.present(r, sub.topic.Spec().Compact)
 		}
 		if r != nil {

@@ -40,12 +40,12 @@ func (p *Partition) nextWithKey(key string, from, to int64) (int64, error) {
 
 // indexIsStale reports whether a good part of the index names removed records.
 func (t *Topic) indexIsStale() bool {
-	stale := t.Count(spec.Removed) - t.Count(spec.IndexSwept)
+	stale := t.Count(spec.Removed) - t.Count(spec.IndexPruned)
 	return t.Spec().IndexKeys && stale > 0 && stale >= t.span()/2
 }
 
-// sweepIndex deletes the entries of records that retention has removed. It expects the lock.
-func (t *Topic) sweepIndex(ctx context.Context) error {
+// pruneIndex deletes the entries of records that retention has removed. It expects the lock.
+func (t *Topic) pruneIndex(ctx context.Context) error {
 	c, space, removed := t.Core(), t.Spec().IndexSpace, t.Count(spec.Removed)
 	for from, to := keys.In(space, keys.Index).Range(); space == t.Spec().IndexSpace; {
 		rows, next, err := store.Page(c.Keys(), from, to, core.StepsAtOnce)
@@ -53,7 +53,7 @@ func (t *Topic) sweepIndex(ctx context.Context) error {
 			return err
 		}
 		if len(rows) == 0 {
-			t.SetCount(spec.IndexSwept, removed)
+			t.SetCount(spec.IndexPruned, removed)
 			break
 		}
 		for _, r := range rows {

@@ -28,7 +28,7 @@ func (t *Topic) EndLayout() {
 	}
 }
 
-// layoutEnd returns where p's records of a former layout end, or else those of the one before.
+// layoutEnd returns the offset after p's last record of a former layout or any before that.
 func (p *Partition) layoutEnd(layout int) int64 {
 	later, _ := slices.BinarySearchFunc(p.layouts, layout+1, func(l core.LayoutEnd, n int) int { return l.Partitions - n })
 	if later == 0 {
@@ -47,6 +47,21 @@ func (t *Topic) layoutAfter(layout int) int {
 		}
 	}
 	return next
+}
+
+// NextInOrder is NextUnread for a reader that takes the layouts in turn. It also returns the
+// offset at which that cursor's turn must end.
+func (sub *Subscription) NextInOrder() (c *Cursor, end int64) {
+	t := sub.topic
+	for layout := t.layoutAfter(0); layout < len(t.partitions); layout = t.layoutAfter(layout) {
+		for i := range sub.cursors {
+			c := sub.cursors[(sub.turn+i)%len(sub.cursors)]
+			if end := c.partition.layoutEnd(layout); c.Unread() && c.Offset() < end {
+				return c, end
+			}
+		}
+	}
+	return sub.NextUnread(), spec.Never
 }
 
 // stretch is the records of one layout in one partition.
@@ -79,7 +94,8 @@ func (t *Topic) stretches() (all []stretch) {
 }
 
 // removeMoved is the part of compaction that spans partitions. It removes the records
-// that were replaced after their key had moved. It is called without the lock.
+// that were replaced after their key had moved. It leaves alone a topic in which AppendTo
+// has chosen partitions, where each may have keys of its own. It is called without the lock.
 func (t *Topic) removeMoved(ctx context.Context, partitions []*Partition) (err error) {
 	for i := 0; i < len(partitions) && err == nil; i++ {
 		err = partitions[i].carryOutRemovals(ctx) // or their records would be counted twice
@@ -97,7 +113,10 @@ func (t *Topic) removeMoved(ctx context.Context, partitions []*Partition) (err e
 	finder := obsolete.NewFinder(t.Core().Sizes().Compaction)
 	for more := len(all) > 0; more && err == nil; more = finder.NextPass() {
 		for i := 0; i < len(all) && err == nil; i++ {
-			err = all[i].showTo(ctx, finder)
+			var byKey bool
+			if byKey, err = all[i].showTo(ctx, finder); !byKey {
+				return err
+			}
 		}
 	}
 	for i := 0; i < len(all) && err == nil; i++ {
@@ -106,13 +125,15 @@ func (t *Topic) removeMoved(ctx context.Context, partitions []*Partition) (err e
 	return err
 }
 
-// showTo leaves out the records that AppendTo has put where their key does not lead.
-func (s *stretch) showTo(ctx context.Context, finder *obsolete.Finder) error {
-	return s.partition.each(ctx, s.from, s.to, func(offset int64, r segment.Record) {
-		if key := r.Envelope().Key; partitioner.ForKey(key, s.layout) == s.partition.Index() {
-			finder.See(key, s.number+offset-s.from)
-		}
+// showTo reports whether every record is in the partition that its key maps to.
+func (s *stretch) showTo(ctx context.Context, finder *obsolete.Finder) (byKey bool, err error) {
+	byKey = true
+	err = s.partition.each(ctx, s.from, s.to, func(offset int64, r segment.Record) {
+		key := r.Envelope().Key
+		byKey = byKey && partitioner.ForKey(key, s.layout) == s.partition.Index()
+		finder.See(key, s.number+offset-s.from)
 	})
+	return byKey, err
 }
 
 // offsetsIn returns the offsets of the stretch whose numbers are in a set.

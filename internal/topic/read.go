@@ -52,7 +52,7 @@ type Step uint8
 
 // The steps.
 const (
-	Records  Step = iota // Next has some, perhaps
+	Records  Step = iota // a block has been loaded, though Next may want none of it
 	CaughtUp             // the reader has reached the end as it stood when it began
 	End
 )

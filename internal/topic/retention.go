@@ -118,24 +118,26 @@ func (p *Partition) trimOlder(now int64) (finished bool) {
 	return p.oldest != 0
 }
 
-// misdated is a run of records that were appended while the clock was ahead.
+// misdated is a run of records that were appended while the clock was far ahead.
 type misdated struct {
 	end      int64
-	earliest int64 // of their times; once that has come, they may have been right after all
+	earliest int64 // of their times; the run must be judged again if the clock comes near it
 }
 
-// findAged returns the offset before which the records have reached MaxAge, and a time
-// from which the next are young. That is zero if it has stopped early, to bound its reading.
+// findAged returns the offset before which the records have reached MaxAge, and when the
+// first young record was appended: now if there is none, and zero if it has stopped early
+// to bound its reading.
 //
-// A record that is dated after now is as old as the next one that is not. No other is
-// judged by those that follow, or one append under a clock set to 1970 would empty the topic.
+// A record that is dated more than MaxAge ahead is as old as the next one that is not. No
+// other is judged by those that follow, or one append under a clock set to 1970 would
+// empty the topic.
 func (p *Partition) findAged(now int64) (end, young int64, err error) {
-	cutoff := now - int64(p.topic.Spec().MaxAge)
+	cutoff, plausible := now-int64(p.topic.Spec().MaxAge), spec.Later(now, p.topic.Spec().MaxAge)
 	if end, err = p.BlockAt(cutoff + 1); err != nil {
 		return p.Start, now, err
 	}
 	end = max(end, p.Start)
-	if p.misdated.end <= end || p.misdated.earliest <= now {
+	if p.misdated.end <= end || p.misdated.earliest <= plausible {
 		p.misdated = misdated{end, spec.Never}
 	}
 	young, read := now, 0
@@ -143,7 +145,7 @@ func (p *Partition) findAged(now int64) (end, young int64, err error) {
 		switch appended := r.Appended(); {
 		case appended <= cutoff:
 			end = offset + 1
-		case appended > now:
+		case appended > plausible:
 			p.misdated = misdated{offset + 1, min(p.misdated.earliest, appended)}
 		default:
 			young = appended
@@ -193,7 +195,7 @@ func (t *Topic) trimBytes(limit int64) {
 	}
 	var oldest heap.Heap[*Partition]
 	for i := 0; i < len(t.partitions) && size > limit; i++ {
-		oldest.Set(&heap.Node[*Partition]{Value: t.partitions[i]}, t.partitions[i].firstExtent().Latest)
+		oldest.Set(&heap.Node[*Partition]{Value: t.partitions[i]}, t.partitions[i].firstTime())
 	}
 	for first := oldest.Min(); first != nil && size > limit; first = oldest.Min() {
 		p := first.Value
@@ -209,7 +211,7 @@ func (t *Topic) trimBytes(limit int64) {
 		}
 		p.trimTo(end)
 		size -= before - p.storedBytes()
-		oldest.Set(first, p.firstExtent().Latest)
+		oldest.Set(first, p.firstTime())
 	}
 	if size > s.MaxBytes && s.KeepUnread {
 		t.heldBack = true
@@ -217,6 +219,22 @@ func (t *Topic) trimBytes(limit int64) {
 		t.retainLater()
 	}
 	t.size, t.added = size, 0
+}
+
+// firstTime returns about when p's oldest records were appended. The extents say, unless
+// a record that is dated ahead has raised their times. Such a record counts as the oldest.
+func (p *Partition) firstTime() int64 {
+	at, plausible := p.firstExtent().Latest, spec.Later(p.topic.Core().Clock().Wall(), time.Minute)
+	if at > plausible {
+		_ = p.Scan(p.Start, p.Next, func(_ int64, r segment.Record) bool { // what cannot be read counts as the oldest too
+			at = r.Appended()
+			return false
+		})
+	}
+	if at > plausible {
+		return 0
+	}
+	return at
 }
 
 func (p *Partition) firstExtent() log.Extent {

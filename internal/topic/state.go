@@ -82,7 +82,7 @@ func (t *Topic) Restore(s *core.State) error {
 
 // Resume starts the background work of a topic that has just been recovered.
 func (t *Topic) Resume() {
-	t.lastDeletion = t.appended() // only a compaction can tell
+	t.reopened = true
 	t.Destination.Resume()
 }
 

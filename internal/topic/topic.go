@@ -4,6 +4,7 @@
 package topic
 
 import (
+	"cmp"
 	"fmt"
 	"sync/atomic"
 
@@ -33,7 +34,8 @@ type Topic struct {
 	queued      bool // the cleaner has yet to come to it
 	cleaningDue bool // and is to look for new work then, besides carrying out removals
 
-	lastDeletion int64 // how many records had been appended with the last tombstone or TTL
+	reopened bool  // the cleaner has not looked at it since Open
+	dueSince int64 // the least spec.TombstonesDue of the records since the last compaction began
 }
 
 // Partition is one log of a topic.
@@ -95,6 +97,9 @@ func (t *Topic) shape() log.Shape {
 // Redeclared applies a spec that the application has just declared to the records.
 func (t *Topic) Redeclared(old *spec.Spec) {
 	t.Destination.Redeclared(old)
+	if t.tombstoneAge() < cmp.Or(old.TombstoneAge, defaultTombstoneAge) && t.Count(spec.TombstonesDue) != 0 {
+		t.SetCount(spec.TombstonesDue, 1) // at once
+	}
 	t.Review()
 }
 

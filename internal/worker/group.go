@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/millrace/millrace/internal/group"
 	"github.com/millrace/millrace/internal/spec"
@@ -11,7 +12,7 @@ import (
 // Group hands g's records to handle, one at a time, until ctx ends, the broker stops,
 // or a record fails for good and may not be skipped.
 func Group(ctx context.Context, g *group.Group, opts Options, handle func(context.Context, *group.Polled) error) error {
-	return runMembers(ctx, g, opts, func(p *pool, m member) (err error) {
+	return runMembers(ctx, g, opts, func(p *pool, m *member) (err error) {
 		var polled []group.Polled
 		var done group.Receipt
 		for want := p.want(1); err == nil; {
@@ -35,12 +36,12 @@ func Group(ctx context.Context, g *group.Group, opts Options, handle func(contex
 
 // GroupBatches is Group for a handler of batches.
 func GroupBatches(ctx context.Context, g *group.Group, opts Options, decode Decoder[group.Polled]) error {
-	return runMembers(ctx, g, opts, func(p *pool, m member) error {
+	return runMembers(ctx, g, opts, func(p *pool, m *member) error {
 		return (&batcher[group.Polled]{pool: p, supply: m, decode: decode}).work()
 	})
 }
 
-func runMembers(ctx context.Context, g *group.Group, opts Options, work func(*pool, member) error) error {
+func runMembers(ctx context.Context, g *group.Group, opts Options, work func(*pool, *member) error) error {
 	if err := opts.complete(); err != nil {
 		return err
 	}
@@ -50,7 +51,7 @@ func runMembers(ctx context.Context, g *group.Group, opts Options, work func(*po
 	}
 	return run(ctx, g.Entity, opts, func(p *pool, worker int) error {
 		defer members[worker].Close()
-		err := work(p, member{members[worker], g, p})
+		err := work(p, &member{Member: members[worker], group: g, pool: p})
 		p.stop(err) // before another worker inherits the record that failed
 		return err
 	})
@@ -60,31 +61,42 @@ type member struct {
 	*group.Member
 	group *group.Group
 	pool  *pool
+
+	// The limiter has allowed this many records that expired meanwhile. The next take their turns.
+	credit   int
+	creditAt time.Time
 }
 
 // begin waits for the limiter. A partition's order is fixed, so holding its next records
 // meanwhile keeps no other waiting.
-func (m member) begin(batch []group.Polled) (bool, error) {
+func (m *member) begin(batch []group.Polled) (bool, error) {
 	if m.pool.Limiter == nil {
 		return true, nil
 	}
-	if err := m.pool.awaitLimiter(len(batch)); err != nil {
+	if time.Since(m.creditAt) > maxHold { // an idle spell saves up no burst
+		m.credit = 0
+	}
+	if err := m.pool.awaitLimiter(len(batch) - m.credit); err != nil {
 		return false, err // the member closes, which gives the batch back
 	}
-	return m.Begin(batch, m.pool.want(len(batch)))
+	begun, err := m.Begin(batch, m.pool.want(len(batch)))
+	if m.credit, m.creditAt = max(m.credit, len(batch)), time.Now(); begun {
+		m.credit = 0
+	}
+	return begun, err
 }
 
-func (m member) take(ctx context.Context, want spec.Want, batch []group.Polled) ([]group.Polled, error) {
+func (m *member) take(ctx context.Context, want spec.Want, batch []group.Polled) ([]group.Polled, error) {
 	return m.Poll(ctx, group.Receipt{}, want, batch)
 }
 
-func (member) size(p group.Polled) int                       { return len(p.Record.Body()) }
-func (m member) alone() bool                                 { return m.Alone() }
-func (m member) current(batch []group.Polled) []group.Polled { return m.Current(batch) }
-func (m member) giveBack([]group.Polled)                     { _ = m.Rewind() } // the next Poll meets its error
-func (member) giveBackEarly([]group.Polled)                  {}                 // a rewind could move a partition from under its handler
+func (*member) size(p group.Polled) int                       { return len(p.Record.Body()) }
+func (m *member) alone() bool                                 { return m.Alone() }
+func (m *member) current(batch []group.Polled) []group.Polled { return m.Current(batch) }
+func (m *member) giveBack([]group.Polled)                     { _ = m.Rewind() } // the next Poll meets its error
+func (*member) giveBackEarly([]group.Polled)                  {}                 // a rewind could move a partition from under its handler
 
-func (m member) end(batch []group.Polled, o outcome) (clean bool, err error) {
+func (m *member) end(batch []group.Polled, o outcome) (clean bool, err error) {
 	switch {
 	case o.excused, o.err == errGoexit: //nolint:errorlint // this very value
 		return false, o.err

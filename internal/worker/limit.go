@@ -28,12 +28,11 @@ func (p *pool) awaitLimiter(messages int) (err error) {
 // keep their place, expire, and spend no attempt. One worker at a time waits for a message,
 // then for the limiter, and then takes whichever is first by then.
 type throttle struct {
-	queue  *queue.Queue
-	turn   core.Semaphore
-	credit int // the messages that the limiter has allowed, and that were not free to be taken
+	queue *queue.Queue
+	turn  core.Semaphore
 }
 
-func newThrottle(q *queue.Queue) *throttle { return &throttle{queue: q, turn: make(core.Semaphore, 1)} }
+func newThrottle(q *queue.Queue) *throttle { return &throttle{q, make(core.Semaphore, 1)} }
 
 // take appends a whole batch to one that is empty.
 func (t *throttle) take(p *pool, want spec.Want, batch []queue.Taken) ([]queue.Taken, error) {
@@ -44,15 +43,14 @@ func (t *throttle) take(p *pool, want spec.Want, batch []queue.Taken) ([]queue.T
 	for {
 		count, err := t.awaitBatch(p, want, batch)
 		if err == nil {
-			err = p.awaitLimiter(count - t.credit)
+			err = p.awaitLimiter(count)
 		}
 		if err != nil {
 			return batch, err
 		}
 		allowed := want
 		allowed.Count, allowed.NoWait, allowed.Limited = count, true, false
-		batch, err = t.queue.Receive(p.taking, queue.Lease{}, allowed, batch)
-		if t.credit = max(t.credit, count) - len(batch); !errors.Is(err, errs.ErrEmpty) {
+		if batch, err = t.queue.Receive(p.taking, queue.Lease{}, allowed, batch); !errors.Is(err, errs.ErrEmpty) {
 			return batch, err
 		}
 	}
@@ -61,30 +59,22 @@ func (t *throttle) take(p *pool, want spec.Want, batch []queue.Taken) ([]queue.T
 // fillChecks is how often in MaxWait a throttle looks whether the batch has filled.
 const fillChecks = 16
 
-// awaitBatch waits until a batch is there, and returns about how many messages it has.
+// awaitBatch waits until a batch could be taken, and returns how many messages it has.
 func (t *throttle) awaitBatch(p *pool, want spec.Want, room []queue.Taken) (count int, err error) {
-	want.NoWait = true
-	first, err := t.queue.Receive(p.taking, queue.Lease{}, want, room)
-	if errors.Is(err, errs.ErrEmpty) {
-		if ready, _ := t.queue.Backlog(); ready.Count == 0 || want.Count == 1 {
-			t.credit = 0 // an idle spell saves up no burst
+	for checks := 0; err == nil; checks++ {
+		if room, err = t.queue.Receive(p.taking, queue.Lease{}, want, room[:0]); err != nil {
+			break
 		}
-		want.NoWait = false
-		first, err = t.queue.Receive(p.taking, queue.Lease{}, want, room)
-	}
-	defer clear(first)
-	if err != nil || first[0].Alone || want.Count == 1 {
-		return 1, err
-	}
-	for checks := 0; ; checks++ {
-		ready, err := t.queue.Backlog()
-		if err != nil || p.MaxWait == 0 || checks == fillChecks || ready.Count >= int64(want.Count) || ready.Bytes >= int64(want.Bytes) {
-			return int(min(max(ready.Count, 1), int64(want.Count))), err
+		size, alone := 0, room[0].Alone
+		for _, shown := range room {
+			size += len(shown.Record.Body())
 		}
-		if err := sleep(p.taking, p.MaxWait/fillChecks); err != nil {
-			return 0, err
+		if clear(room); alone || p.MaxWait == 0 || checks == fillChecks || len(room) == want.Count || size >= want.Bytes {
+			break
 		}
+		err = sleep(p.taking, p.MaxWait/fillChecks)
 	}
+	return len(room), err
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

@@ -178,5 +178,5 @@ func (p *pool) passOver(err error) error {
 
 // want is what a worker asks for when it takes up to count messages.
 func (p *pool) want(count int) spec.Want {
-	return spec.Want{Count: count, Bytes: p.MaxBytes, Handled: true, Forgiven: p.ForgiveCrashes, Limited: p.Limiter != nil}
+	return spec.Want{Count: count, Bytes: p.MaxBytes, Handled: true, Shared: p.Workers > 1, Forgiven: p.ForgiveCrashes, Limited: p.Limiter != nil}
 }

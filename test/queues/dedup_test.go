@@ -91,15 +91,51 @@ func TestPurgeFreesTheIDsOfWhatItRemovesAndNoOthers(t *testing.T) {
 	})
 }
 
-func TestAnOldMessageDoesNotFreeTheIDOfALaterOne(t *testing.T) {
+func TestAnotherMessageWithTheSameIDDoesNotFreeIt(t *testing.T) {
+	for name, other := range map[string]func(*testing.T, *millrace.Broker, *millrace.Queue){
+		"older": func(t *testing.T, _ *millrace.Broker, q *millrace.Queue) {
+			send(t, q, message{ID: "job", TTL: 90 * time.Minute})
+		},
+		"scheduled earlier": func(t *testing.T, _ *millrace.Broker, q *millrace.Queue) {
+			send(t, q, message{ID: "job", DeliverAt: time.Now().Add(80 * time.Minute), TTL: time.Minute})
+		},
+		"a dead letter": func(t *testing.T, b *millrace.Broker, q *millrace.Queue) {
+			send(t, declare(b, "first", config{DeadLetter: q}), message{ID: "job", TTL: time.Hour})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			kit.InBubble(t, func(t *testing.T, b *millrace.Broker) {
+				q := declare(b, "q", config{DedupWindow: time.Hour})
+				other(t, b, q)
+				pass(time.Hour)
+				send(t, q, message{ID: "job", Body: []byte("handled"), Priority: 1})
+				kit.Check(take(t, q, "handled").Ack())
+				pass(45 * time.Minute)
+				kit.Must(q.Purge(t.Context()))
+				send(t, q, withID("job")...)
+				wantEmpty(t, q)
+			})
+		})
+	}
+}
+
+func TestAnIDIsFreedHoweverLongItsMessageWaitedElsewhere(t *testing.T) {
 	kit.InBubble(t, func(t *testing.T, b *millrace.Broker) {
-		q := declare(b, "q", config{DedupWindow: time.Hour})
-		send(t, q, message{ID: "job", TTL: 90 * time.Minute})
-		pass(time.Hour)
-		send(t, q, message{ID: "job", Body: []byte("later"), Priority: 1})
-		kit.Check(take(t, q, "later").Ack())
-		pass(45 * time.Minute)
-		send(t, q, withID("job")...)
-		wantEmpty(t, q)
+		send(t, topicT(b, millrace.TopicConfig{}), withID("fed")...)
+		pass(hours(2))
+		q := declare(b, "q", config{DedupWindow: time.Hour, Source: fromT})
+		send(t, q, message{ID: "scheduled", DeliverAt: time.Now().Add(time.Minute)})
+		pass(2 * time.Minute)
+		kit.WantEqual(t, kit.Must(q.Purge(t.Context())), 2)
+		send(t, q, withID("fed", "scheduled")...)
+		kit.WantBodies(t, kit.Drain(q), "fed", "scheduled")
 	})
+}
+
+func TestPurgesAtTheSameTimeEachCountTheirOwn(t *testing.T) {
+	q := declare(newMachine(t).Broker, "q", config{DedupWindow: time.Hour})
+	send(t, q, withID(kit.Numbered("m", 5000)...)...)
+	other := make(chan int64)
+	go func() { other <- kit.Must(q.Purge(t.Context())) }()
+	kit.WantEqual(t, kit.Must(q.Purge(t.Context()))+<-other, 5000)
 }

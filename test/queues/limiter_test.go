@@ -95,7 +95,16 @@ func TestALimitedBatchWastesNoTurnOnMessagesThatWaitForTheirKey(t *testing.T) {
 		send(t, declare(b, "q", config{OrderByKey: true}), keyed("k1", "k2", "k3", "k4")...)
 		s := consumeLimited(t, b, batches(millrace.BatchOptions{ConsumeOptions: options{Limiter: oneASecond()}, MaxCount: 3}))
 		pass(time.Minute)
-		s.want(t, "2s [k1]", "3s [k2]", "3s [k3]", "3s [k4]")
+		s.want(t, "0s [k1]", "1s [k2]", "2s [k3]", "3s [k4]")
+	})
+}
+
+func TestALimitedBatchEndsAtMaxBytes(t *testing.T) {
+	kit.InBubble(t, func(t *testing.T, b *millrace.Broker) {
+		publish(t, declare(b, "q", config{}), "aa", "bb", "cc", "dd", "ee")
+		s := consumeLimited(t, b, batches(millrace.BatchOptions{ConsumeOptions: options{Limiter: oneASecond()}, MaxBytes: 4}))
+		pass(time.Minute)
+		s.want(t, "1s [aa bb]", "3s [cc dd]", "4s [ee]")
 	})
 }
 
@@ -105,6 +114,6 @@ func TestARecordThatExpiresWhileItWaitsForALimiterDoesNotStart(t *testing.T) {
 		kit.Must(b.DeclareGroup("g", millrace.GroupConfig{Topics: []string{"t"}}))
 		s := consumeLimited(t, b, groupBatches(millrace.BatchOptions{ConsumeOptions: options{Limiter: oneASecond()}, MaxCount: 1}))
 		pass(time.Minute)
-		s.want(t, "0s [a]", "2s [c]")
+		s.want(t, "0s [a]", "1s [c]")
 	})
 }

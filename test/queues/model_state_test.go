@@ -36,7 +36,7 @@ type entry struct {
 
 	state    state
 	until    int // the end of any state but ready
-	appended int // when it was published, or fell due
+	stored   int // when it was published, plus one; zero for a message that was redriven
 	expires  int // zero for never
 	turn     int // orders messages by when they were first ready
 	attempts int
@@ -57,14 +57,14 @@ func (m *model) where(keep func(*entry) bool) []*entry {
 }
 
 func (m *model) add(e *entry) {
-	if m.live, e.appended = append(m.live, e), m.now; e.state == ready {
+	if m.live = append(m.live, e); e.state == ready {
 		m.makeReady(e)
 	}
 }
 
 func (m *model) makeReady(e *entry) {
 	m.serial++
-	e.state, e.turn, e.appended = ready, m.serial, m.now
+	e.state, e.turn = ready, m.serial
 	for _, ttl := range []int{e.ttl, int(m.cfg.TTL / time.Hour)} {
 		if ttl > 0 && (e.expires == 0 || m.now+ttl < e.expires) {
 			e.expires = m.now + ttl
@@ -86,7 +86,7 @@ func (m *model) kill(e *entry, reason string) {
 
 // freeID is for a message that is removed unhandled. Its ID stays with a later message.
 func (m *model) freeID(e *entry) {
-	if at, seen := m.seen[e.id]; seen && at < e.appended+int(m.cfg.DedupWindow/time.Hour) {
+	if at, seen := m.seen[e.id]; seen && at+1 == e.stored {
 		delete(m.seen, e.id)
 	}
 }

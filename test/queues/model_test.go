@@ -121,7 +121,7 @@ func (r *run) publish() {
 	}
 	kit.WantErr(r.t, err, nil)
 	for _, e := range fresh {
-		r.seen[e.id] = r.now
+		r.seen[e.id], e.stored = r.now, r.now+1
 		r.add(e)
 	}
 	r.shed()

@@ -105,7 +105,11 @@ func deliveryBody(d *millrace.Delivery) []byte { return d.Body }
 // Their errors are those of the crash.
 func workers(name string, opts options) consumer {
 	return func(ctx context.Context, b *millrace.Broker, handle func(...string)) {
-		_ = kit.Must(b.Queue(name)).Consume(ctx, func(_ context.Context, d *millrace.Delivery) error {
+		q, err := b.Queue(name)
+		if err != nil { // another consumer has met the poison already
+			return
+		}
+		_ = q.Consume(ctx, func(_ context.Context, d *millrace.Delivery) error {
 			handle(string(d.Body))
 			return nil
 		}, opts)
@@ -122,9 +126,9 @@ func batches(opts millrace.BatchOptions) consumer {
 }
 
 func pulls(ctx context.Context, b *millrace.Broker, handle func(...string)) {
-	for q := kit.Must(b.Queue("q")); ; {
-		ds, err := q.ReceiveBatch(ctx, 10)
-		if err != nil {
+	for q, err := b.Queue("q"); err == nil; {
+		var ds []*millrace.Delivery
+		if ds, err = q.ReceiveBatch(ctx, 10); err != nil {
 			return
 		}
 		handle(bodiesOf(ds, deliveryBody)...)

@@ -157,3 +157,27 @@ func TestARecordsTTLRunsFromWhenItWasAppended(t *testing.T) {
 		kit.WantBodies(t, kit.Drain(out), "the queue's")
 	})
 }
+
+func TestASourceKeepsAKeysOrderAcrossAddedPartitions(t *testing.T) {
+	kit.InBubble(t, func(t *testing.T, b *millrace.Broker) {
+		topic := topicT(b, millrace.TopicConfig{Partitions: 4})
+		for version := range 3 {
+			for _, key := range kit.Numbered("k", 400) {
+				send(t, topic, message{Key: key, Body: fmt.Append(nil, version)})
+			}
+			kit.Check(topic.AddPartitions(t.Context(), 2))
+		}
+		got := kit.Drain(declare(b, "q", config{Source: fromT}))
+		kit.WantEqual(t, len(got) == 1200 && slices.IsSorted(got), true)
+	})
+}
+
+func TestACompactedSourceGivesAnExpiredRecordAsATombstone(t *testing.T) {
+	kit.InBubble(t, func(t *testing.T, b *millrace.Broker) {
+		send(t, topicT(b, millrace.TopicConfig{Compact: true}), message{Key: "role", Body: []byte("admin")}, message{Key: "role", Body: []byte("guest"), TTL: time.Second})
+		pass(time.Second)
+		q := declare(b, "q", config{Source: fromT})
+		take(t, q, "admin")
+		kit.WantEqual(t, take(t, q, "").Tombstone, true)
+	})
+}

@@ -194,3 +194,16 @@ func TestNothingExpiresBeforeTheProgramCanDeclare(t *testing.T) {
 		})
 	}
 }
+
+func TestOnlyAPublisherEndsAFullQueuesWaitForItsDeclaration(t *testing.T) {
+	m := newMachine(t)
+	full := declare(m.Broker, "full", config{TTL: time.Hour, MaxLength: 1})
+	publish(t, full, "old")
+	send(t, declare(m.Broker, "q", config{DeadLetter: full}), message{TTL: time.Minute})
+	kit.Check(m.Close())
+	m.Clock.Advance(hours(2))
+	m.Open()
+	kit.WantEqual(t, [2]int64{info(m.queue("q")).DeadLettered, info(m.queue("full")).Ready}, [2]int64{1, 1})
+	publish(t, m.queue("full"), "new")
+	kit.WantBodies(t, kit.Drain(m.queue("full")), "new")
+}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/millrace/millrace"
 	. "github.com/millrace/millrace/internal/kit"
@@ -65,6 +66,32 @@ func TestATableStaysInStepWithItsOffsetsWhenACommitIsLost(t *testing.T) {
 	WantBodies(t, Must(m.consumeAt(m.copyDir)), "topic in 0/0: a", "topic in 0/1: b", "topic in 0/2: c",
 		`table other: "row"=kept`, `table recovered-3: "sum"=<after 3>`, `table sums: "sum"=<after 1>`)
 	WantEqual(t, Must(Must(m.openCopy(t).Group("job")).Info()).Partitions[0].Committed, 1)
+}
+
+func TestDeletedKeysStayDeletedWhenTheEntryThatAddedPartitionsIsLost(t *testing.T) {
+	m, keys := newMachine(t), Numbered("k", 20)
+	m.run(func(b *millrace.Broker) {
+		topic := Must(b.DeclareTopic("<topic>", millrace.TopicConfig{Compact: true, TombstoneAge: time.Nanosecond}))
+		for _, key := range keys {
+			Check(topic.Publish(background, keyed(key, "old")))
+		}
+	})
+	m.runAndKill(t, func(b *millrace.Broker) {
+		topic := Must(b.Topic("<topic>"))
+		Check(topic.AddPartitions(background, 1))
+		for _, key := range keys {
+			Check(topic.Publish(background, millrace.Message{Key: key, Tombstone: true}))
+		}
+	})
+	m.spoil(t, "journal", "<topic>")
+	m.spoil(t, "staging", "<topic>")
+	wantProblem(t, m.repair(t), "entries lost: 1,")
+	topic := Must(m.openCopy(t).Topic("<topic>"))
+	Check(topic.Compact(background))
+	for _, key := range keys {
+		got := Read(t, topic, millrace.ReadOptions{Key: key})
+		WantEqual(t, got[len(got)-1], "")
+	}
 }
 
 // In format 1 an append names no offset, so no ack after the damage can be trusted.

@@ -2,6 +2,7 @@ package topics
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/internal/host"
 	"github.com/millrace/millrace/internal/kit"
+	"github.com/millrace/millrace/internal/vfs/faultfs"
 )
 
 func tombstone(key string) millrace.Message { return millrace.Message{Key: key, Tombstone: true} }
@@ -258,11 +260,72 @@ func TestADeletionIsStillCarriedOutAfterARestart(t *testing.T) {
 	r.publishVersion(0)
 	kit.Check(r.topic().Compact(r.ctx))
 	r.publish(millrace.Message{Key: "k7", Tombstone: true})
-	r.kill()
+	r.Stop((*faultfs.FS).Kill)
+	r.pass(365 * 24 * time.Hour)
+	r.Open()
 	r.declare(cfg)
-	for range 3 {
-		r.pass(time.Hour)
-		r.info() // which waits for what is due
+	r.pass(time.Minute)
+	kit.Eventually(t, "the value is gone", func() bool { return r.info().Compacted == 1 })
+	r.wantRead(millrace.ReadOptions{Key: "k7"}, "") // for a reader that has just been given the value
+	kit.Eventually(t, "the tombstone is gone", func() bool {
+		r.pass(time.Minute)
+		return r.info().Compacted == 2
+	})
+}
+
+func TestADeletionIsCarriedOutWhateverElseHappensToTheTopic(t *testing.T) {
+	const day = 24 * time.Hour
+	cfg := millrace.TopicConfig{Compact: true, IndexKeys: true, Retention: millrace.Retention{MaxAge: 30 * day}}
+	for name, meanwhile := range map[string]func(*rig){
+		"the index is pruned": func(r *rig) { r.pass(day) },
+		"a shorter age is declared": func(r *rig) {
+			shorter := cfg
+			shorter.TombstoneAge = time.Minute
+			r.declare(shorter)
+			r.pass(2 * time.Minute)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inMemory(t, func(t *testing.T, r *rig) {
+				r.declare(cfg)
+				for _, key := range kit.Numbered("old", 100) {
+					r.publish(keyed(key, ""))
+				}
+				r.pass(29 * day)
+				r.publishVersion(0)
+				r.pass(day - time.Hour)
+				r.publish(millrace.Message{Key: "k7", Tombstone: true})
+				r.pass(time.Minute)
+				meanwhile(r)
+				r.wantRead(millrace.ReadOptions{Key: "k7"})
+			})
+		})
 	}
-	kit.Eventually(t, "the key is gone", func() bool { return len(r.records(millrace.ReadOptions{Key: "k7"})) == 0 })
+}
+
+func TestACompactionThatFindsNoRoomIsTriedAgain(t *testing.T) {
+	r, cfg := onDisk(t, host.Host{}, millrace.Options{Durability: millrace.Written}), millrace.TopicConfig{Compact: true}
+	msgs := noise(50, 40<<10)
+	for i := range msgs {
+		msgs[i].Key = fmt.Sprint("k", i)
+	}
+	kit.Check(errors.Join(r.declare(cfg).Publish(r.ctx, msgs...), r.topic().Compact(r.ctx)))
+	r.publish(millrace.Message{Key: "k7", Tombstone: true})
+	for range 8 {
+		kit.Check(kit.Must(r.DeclareQueue("q", millrace.QueueConfig{})).Publish(r.ctx, msgs...))
+	}
+	r.Options.MaxDiskBytes = 16 << 20
+	r.reopen()
+	r.declare(cfg)
+	r.pass(13 * time.Hour)
+	kit.Eventually(t, "it has failed", func() bool {
+		r.info()
+		return strings.Contains(strings.Join(r.log.take(), ""), "could not compact")
+	})
+	kit.Check(kit.Must(r.Queue("q")).ForceDelete())
+	kit.Eventually(t, "the value has left the disk", func() bool {
+		r.pass(time.Minute)
+		r.info()
+		return r.segmentBytes() < 50*40<<10
+	})
 }

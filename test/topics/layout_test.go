@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"testing"
-	"testing/synctest"
 
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/internal/kit"
@@ -93,13 +92,18 @@ func TestCompactionRemovesWhatWasReplacedInAnotherPartition(t *testing.T) {
 	})
 }
 
-func TestCompactionKeepsAKeyThatWasPutInEachPartition(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		topic := kit.Must(kit.Open(t, "", &millrace.Options{InMemory: true}).DeclareTopic("t", millrace.TopicConfig{Partitions: 3, Compact: true}))
+func TestCompactionKeepsTheKeysOfEachPartitionThatWasChosen(t *testing.T) {
+	inMemory(t, func(t *testing.T, r *rig) {
+		topic := r.declare(millrace.TopicConfig{Partitions: 2, Compact: true})
 		for partition := range 3 {
-			kit.Must(topic.AppendTo(t.Context(), partition, keyed("position", "kept")))
+			if partition == 2 {
+				kit.Check(topic.AddPartitions(r.ctx, 1))
+			}
+			for _, key := range kit.Numbered("k", 100) {
+				kit.Must(topic.AppendTo(r.ctx, partition, keyed(key, "kept")))
+			}
 		}
-		kit.Check(errors.Join(topic.AddPartitions(t.Context(), 1), topic.Compact(t.Context())))
-		kit.WantEqual(t, len(kit.Read(t, topic, millrace.ReadOptions{})), 3)
+		kit.Check(topic.Compact(r.ctx))
+		r.wantVersions(r.records(millrace.ReadOptions{}), "kept", "kept", "kept")
 	})
 }

@@ -339,8 +339,39 @@ func TestARecordFromAClockThatWasBehindTakesNoOtherWithIt(t *testing.T) {
 		r.put(0, "misdated")
 		r.declare(retain(1, millrace.Retention{MaxAge: 2 * time.Hour})) // which has retention look
 		r.pass(time.Minute)
-		r.Clock.Step(years)
-		r.pass(time.Hour)
+		r.Clock.Step(years - time.Hour) // still a little behind
+		r.pass(2 * time.Hour)
 		r.wantAll("young", "misdated")
 	})
+}
+
+func TestARecordFromAClockThatWasAheadPushesOutNoOtherPartitions(t *testing.T) {
+	inMemory(t, func(t *testing.T, r *rig) {
+		r.declare(retain(4, millrace.Retention{MaxBytes: 1 << 20}))
+		r.Clock.Step(50_000 * time.Hour)
+		r.put(0, "ahead")
+		r.Clock.Step(-50_000 * time.Hour)
+		for range 100 {
+			r.publish(noise(40, 1000)...)
+			r.pass(time.Second)
+		}
+		for _, p := range r.info().Partitions {
+			if held := p.Next - p.First; held < 150 {
+				t.Errorf("a partition holds %d records of about 1,000", held)
+			}
+		}
+	})
+}
+
+func TestANewGroupAfterDowntimeBeginsAtWhatIsRetained(t *testing.T) {
+	r, cfg := onDisk(t, small, millrace.Options{Durability: millrace.Written}), retain(1, millrace.Retention{MaxAge: time.Hour})
+	r.declare(cfg)
+	r.put(0, "old")
+	kit.Check(r.Close())
+	r.pass(2 * time.Hour)
+	r.Open()
+	r.declare(cfg)
+	r.declareGroup(millrace.GroupConfig{})
+	r.put(0, "new")
+	r.wantPoll(r.join(), "new")
 }
