@@ -26,6 +26,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/cpu"
+
 	"github.com/millrace/millrace/internal/datadir"
 	"github.com/millrace/millrace/internal/errs"
 	"github.com/millrace/millrace/internal/host"
@@ -78,6 +80,7 @@ type Core struct {
 
 	storing sync.Mutex // held by whoever writes to the store
 
+	_           cpu.CacheLinePad // handlers read the fields above without the lock
 	mu          mutex
 	err         error // why calls are refused: a failure, or ErrClosed
 	failure     error

@@ -53,10 +53,12 @@ func (n *entry) finish() []byte {
 
 func (n *entry) reset() {
 	n.Reset(n.sequence + 1)
-	for _, l := range n.appended {
-		l.inEntry, l.published = false, false
+	if n.mustSync = false; len(n.appended) > 0 {
+		for _, l := range n.appended {
+			l.inEntry, l.published = false, false
+		}
+		n.appended = n.appended[:0]
 	}
-	n.appended, n.mustSync = n.appended[:0], false
 	if n.records != nil {
 		n.batch, n.records, n.copied, n.origin.log = nil, nil, nil, nil
 	}

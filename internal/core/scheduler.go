@@ -25,6 +25,7 @@ type scheduler struct {
 // timeline is the alarms that wait for a time on one clock.
 type timeline struct {
 	alarms      heap.Heap[*Alarm]
+	idle        int   // of those, the ones that have nothing to do
 	sleepsUntil int64 // the time on this clock at which the scheduler will next wake
 }
 
@@ -37,6 +38,7 @@ type Alarm struct {
 	ring      func(now int64)
 	node      heap.Node[*Alarm]
 	isDue     bool
+	isIdle    bool
 }
 
 // Init readies an alarm on the wall clock, whose time ring is given.
@@ -53,6 +55,7 @@ func (a *Alarm) InitSteady(c *Core, ring func(now int64)) {
 
 // Set makes the alarm ring no later than at. Zero means at once.
 func (a *Alarm) Set(at int64) {
+	a.endIdle()
 	if a.node.Queued() && (a.isDue || a.node.Key() <= at) || at == spec.Never {
 		return
 	}
@@ -63,12 +66,30 @@ func (a *Alarm) Set(at int64) {
 	}
 }
 
+// Idle is a cheaper Stop, for an alarm that is likely to be set again at once. It may still
+// ring, but nothing looks at the clock for its sake.
+func (a *Alarm) Idle() {
+	if a.node.Queued() && !a.isDue && !a.isIdle {
+		a.isIdle = true
+		a.timeline.idle++
+	}
+}
+
+func (a *Alarm) endIdle() {
+	if a.isIdle {
+		a.isIdle = false
+		a.timeline.idle--
+	}
+}
+
+func (t *timeline) isEmpty() bool { return t.alarms.Len() == t.idle }
+
 // IsSet reports whether the alarm has yet to ring.
 func (a *Alarm) IsSet() bool { return a.node.Queued() }
 
 // Stop keeps the alarm from ringing, until it is set again.
 func (a *Alarm) Stop() {
-	if a.isDue {
+	if a.endIdle(); a.isDue {
 		a.scheduler.due.Remove(&a.node)
 	} else {
 		a.timeline.alarms.Remove(&a.node)
@@ -82,10 +103,10 @@ func (c *Core) anyDue() bool {
 	if c.Writable() != nil {
 		return false
 	}
-	if s.steady.alarms.Min() != nil {
+	if !s.steady.isEmpty() {
 		s.lineUp(&s.steady, c.Clock().Steady())
 	}
-	if s.wall.alarms.Min() != nil {
+	if !s.wall.isEmpty() {
 		s.lineUp(&s.wall, c.Clock().Wall())
 	}
 	return s.due.Min() != nil
@@ -93,7 +114,7 @@ func (c *Core) anyDue() bool {
 
 func (s *scheduler) lineUp(t *timeline, now int64) {
 	for first := t.alarms.Min(); first != nil && first.Key() <= now; first = t.alarms.Min() {
-		t.alarms.Remove(first)
+		first.Value.Stop()
 		s.joined++
 		first.Value.isDue = true
 		s.due.Set(first, s.joined)
@@ -191,6 +212,9 @@ func (c *Core) planSleep() time.Duration {
 
 func (t *timeline) planSleep(now int64) time.Duration {
 	first := t.alarms.Min()
+	for ; first != nil && first.Value.isIdle; first = t.alarms.Min() {
+		first.Value.Stop()
+	}
 	if first == nil {
 		t.sleepsUntil = spec.Never
 		return spec.Never

@@ -127,21 +127,22 @@ func (b *batch) findTargets(m *pending) {
 
 // place plans one placement of a message.
 func (b *batch) place(i int, to *Entity) error {
-	m, p := &b.messages[i], placement{to: to, message: i, repeats: repeatsNone, at: spec.NoPosition}
+	m, repeats, at := &b.messages[i], repeatsNone, spec.NoPosition
 	if to.Spec().Compact {
 		if err := to.destination.CheckKey(m.hasKey); err != nil {
 			return err
 		}
 	}
 	if m.hasID && to.Spec().DedupWindow > 0 {
-		if err := b.deduplicate(&p, b.record(m).Envelope().ID); err != nil {
+		var err error
+		if repeats, at, err = b.deduplicate(to, b.record(m).Envelope().ID); err != nil {
 			return err
 		}
 	}
-	t := b.totalOf(to)
-	p.largest = t.Largest
-	b.placements = append(b.placements, p)
-	if p.repeats != repeatsNone {
+	b.placements = append(b.placements, placement{})
+	t, p := b.totalOf(to), &b.placements[len(b.placements)-1] // filled in place, which is measurably faster
+	p.to, p.message, p.repeats, p.at, p.largest = to, i, repeats, at, t.Largest
+	if repeats != repeatsNone {
 		return nil
 	}
 	if t.runs == 0 || t.end != m.from {
@@ -156,25 +157,26 @@ func (b *batch) place(i int, to *Entity) error {
 	return nil
 }
 
-func (b *batch) deduplicate(p *placement, id string) error {
-	to := p.to
+// deduplicate returns what the next placement repeats, and where a stored first one went.
+func (b *batch) deduplicate(to *Entity, id string) (repeats int, at spec.Position, err error) {
+	repeats, at = repeatsNone, spec.NoPosition
 	if first, ok := b.firstWith[dedupID{to, id}]; ok {
-		p.repeats = first
-	} else if at, found, err := to.destination.FindID(id, b.now); err != nil {
-		return fmt.Errorf("millrace: cannot look up the IDs of %v: %w", to, core.Classify(err))
+		repeats = first
+	} else if stored, found, err := to.destination.FindID(id, b.now); err != nil {
+		return 0, at, fmt.Errorf("millrace: cannot look up the IDs of %v: %w", to, core.Classify(err))
 	} else if found {
-		p.repeats, p.at = repeatsStored, at
+		repeats, at = repeatsStored, stored
 	}
 	switch {
-	case p.repeats != repeatsNone && b.inTx:
-		return fmt.Errorf("%w: %v has seen %.300q within its DedupWindow", errs.ErrDuplicate, to, id)
-	case p.repeats == repeatsNone && (b.inTx || len(b.messages) > 1):
+	case repeats != repeatsNone && b.inTx:
+		return 0, at, fmt.Errorf("%w: %v has seen %.300q within its DedupWindow", errs.ErrDuplicate, to, id)
+	case repeats == repeatsNone && (b.inTx || len(b.messages) > 1):
 		if b.firstWith == nil {
 			b.firstWith = make(map[dedupID]int, len(b.messages))
 		}
 		b.firstWith[dedupID{to, id}] = len(b.placements)
 	}
-	return nil
+	return repeats, at, nil
 }
 
 // admit checks the totals against each destination's limits. With ErrFull it returns the

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,7 +18,7 @@ import (
 // Publish stores all of msgs, everywhere they route, or none.
 func (n *Entity) Publish(ctx context.Context, msgs []segment.Message) error {
 	b := n.engine.newBatch()
-	err := b.publish(ctx, n, msgs)
+	err := b.publish(ctx, n, msgs, n.Writable)
 	b.free()
 	return err
 }
@@ -27,13 +28,11 @@ func (n *Entity) Append(ctx context.Context, partition *int, msgs []segment.Mess
 	b := n.engine.newBatch()
 	defer b.free()
 	b.wantsPosition = true
+	check := n.Writable
 	if partition != nil {
-		b.partition = *partition
-		if err := n.View(func() error { return n.Topic().CheckPartition(b.partition) }); err != nil {
-			return err
-		}
+		b.partition, check = *partition, func() error { return cmp.Or(n.Writable(), n.Topic().CheckPartition(b.partition)) }
 	}
-	if err := b.publish(ctx, n, msgs); err != nil {
+	if err := b.publish(ctx, n, msgs, check); err != nil {
 		return err
 	}
 	for _, p := range b.placements {
@@ -42,7 +41,7 @@ func (n *Entity) Append(ctx context.Context, partition *int, msgs []segment.Mess
 	return nil
 }
 
-func (b *batch) publish(ctx context.Context, to *Entity, msgs []segment.Message) error {
+func (b *batch) publish(ctx context.Context, to *Entity, msgs []segment.Message, check func() error) error {
 	c := b.core
 	if err := ctx.Err(); err != nil {
 		return err
@@ -51,7 +50,7 @@ func (b *batch) publish(ctx context.Context, to *Entity, msgs []segment.Message)
 		return err
 	}
 	c.Lock()
-	if err := b.awaitRoom(ctx, to.Writable); err != nil {
+	if err := b.awaitRoom(ctx, check); err != nil {
 		return c.Unlock(err)
 	}
 	required, err := b.commit()

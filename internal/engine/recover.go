@@ -147,7 +147,7 @@ func (n *Entity) apply(o *op.Op) bool {
 		}
 		c.SetCommitted(b)
 	case o.Code == op.Deliver && n.Group() != nil && n.Cursor(uint64(a)) != nil:
-		group.Deliver(n.Cursor(uint64(a)), b, o.N[3])
+		group.ApplyDeliver(n.Cursor(uint64(a)), o)
 	case o.Code == op.Count && spec.Counter(a).Valid():
 		n.Add(spec.Counter(a), b)
 	case o.Code == op.Renew:

@@ -31,7 +31,7 @@ func (n *Entity) Request(ctx context.Context, m segment.Message) (segment.Record
 	e.requests[m.ReplyTo] = answer
 	err := c.Unlock(nil)
 	if err == nil {
-		err = b.publish(ctx, n, []segment.Message{m})
+		err = b.publish(ctx, n, []segment.Message{m}, n.Writable)
 	}
 	if err == nil {
 		select {

@@ -87,14 +87,17 @@ func (p *partition) leaveQuarantine() {
 // countsCrashes reports whether a crash is to spend an attempt of the records asked for.
 func countsCrashes(want *spec.Want) bool { return want.Handled && !want.Forgiven }
 
-// Deliver journals that handlers hold the uncommitted records of a group's cursor before
-// end, and counts some deliveries.
-func Deliver(c *topic.Cursor, end, deliveries int64) {
-	p := partitionOf(c)
-	p.group.Core().Entry().Add(op.Deliver, int64(p.group.ID()), int64(c.Partition().ID), end, deliveries)
-	p.group.AddDerived(spec.Delivered, deliveries)
+// deliver journals that handlers hold the uncommitted records before end, and counts some
+// deliveries.
+func (p *partition) deliver(end, deliveries int64) {
+	g := p.group
+	g.Core().Entry().Add(op.Deliver, int64(g.ID()), int64(p.Partition().ID), end-p.Committed(), deliveries)
+	g.AddDerived(spec.Delivered, deliveries)
 	p.handled = end
 }
+
+// ApplyDeliver replays a Deliver for a group's cursor.
+func ApplyDeliver(c *topic.Cursor, o *op.Op) { partitionOf(c).deliver(c.Committed()+o.N[2], o.N[3]) }
 
 // RestoreHandled gives a group's cursor the end that a checkpoint has stored.
 func RestoreHandled(c *topic.Cursor, end int64) { partitionOf(c).handled = end }
@@ -103,7 +106,7 @@ func RestoreHandled(c *topic.Cursor, end int64) { partitionOf(c).handled = end }
 func (p *partition) endHandling() {
 	p.leaveQuarantine()
 	if p.handled > p.Committed() && p.group.Writable() == nil {
-		Deliver(p.Cursor, 0, 0)
+		p.deliver(p.Committed(), 0)
 	}
 }
 

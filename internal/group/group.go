@@ -163,7 +163,7 @@ func (m Move) Apply() {
 	p.SeekTo(m.offset)
 	p.handedOut, p.assignment = m.offset, nil
 	p.leaveQuarantine()
-	Deliver(p.Cursor, 0, 0)
+	p.deliver(m.offset, 0)
 	p.setFailures(failures{})
 	p.backoff.Stop()
 	p.handOverIfFree()

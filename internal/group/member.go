@@ -249,7 +249,7 @@ func (m *Member) Begin(batch []Polled, want spec.Want) (begun bool, err error) {
 		}
 		for _, p := range batch {
 			if of := p.Assignment.of; countsCrashes(&want) && of.handled < of.handedOut {
-				Deliver(of.Cursor, of.handedOut, 0)
+				of.deliver(of.handedOut, 0)
 			}
 		}
 		begun = true

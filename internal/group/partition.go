@@ -96,7 +96,10 @@ func (p *partition) handOut(dst []Polled, count, bytes int, want *spec.Want) ([]
 	if p.assignment == nil {
 		p.assignment = &Assignment{Topic: p.Partition().Entity().Name(), Partition: p.Partition().Index(), of: p}
 	}
-	start, risk := len(dst), p.risk(want)
+	start, risk := len(dst), quarantine.None
+	if p.failed.end > 0 {
+		risk = p.risk(want)
+	}
 	for len(dst)-start < count && bytes > 0 {
 		offset, r := p.Next()
 		if r == nil {
@@ -115,12 +118,14 @@ func (p *partition) handOut(dst []Polled, count, bytes int, want *spec.Want) ([]
 	case !countsCrashes(want) || want.Limited:
 		p.group.Add(spec.Delivered, given)
 	default:
-		Deliver(p.Cursor, p.handedOut, given)
+		p.deliver(p.handedOut, given)
 	}
 	if risk != quarantine.None && len(dst) > start && p.pass == nil {
 		p.pass = p.group.gate.Enter(risk, true)
 	}
-	p.commitSkipped()
+	if len(dst) == start {
+		p.commitSkipped()
+	}
 	return dst, bytes
 }
 

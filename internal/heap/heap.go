@@ -18,6 +18,9 @@ func (n *Node[T]) Key() int64 { return n.key }
 // Heap orders nodes by key. The zero value is empty.
 type Heap[T any] struct{ nodes []*Node[T] }
 
+// Len is how many nodes there are.
+func (h *Heap[T]) Len() int { return len(h.nodes) }
+
 // Min returns the node with the least key, or nil.
 func (h *Heap[T]) Min() *Node[T] {
 	if len(h.nodes) == 0 {

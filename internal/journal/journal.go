@@ -25,9 +25,10 @@ type Journal struct {
 	header  []byte // mapped
 	ring    []byte // mapped; position p is at p modulo its length, a power of two
 
-	head   int64 // the end of the stream
-	nudged int64 // the head when the drainer was last woken
-	hole   error // why an entry is missing from the stream; Replay would stop there
+	head    int64 // the end of the stream
+	nudged  int64 // the head when the drainer was last woken
+	bitmaps int   // that are in use
+	hole    error // why an entry is missing from the stream; Replay would stop there
 
 	drainTo atomic.Int64 // how far the drainer should write
 	written atomic.Int64 // the ring is free up to a lap past this
@@ -42,7 +43,6 @@ type Journal struct {
 
 	_        cpu.CacheLinePad
 	appended atomic.Int64 // the head, while there are bitmaps
-	bitmaps  int
 	_        cpu.CacheLinePad
 }
 

@@ -17,56 +17,72 @@ const maxKept = 1 << 20
 
 // Builder makes one entry after another. Call Reset first.
 type Builder struct {
-	buffer []byte // Prefix zeros, the sequence number, and the operations
-	empty  int    // the buffer's length before the first operation
+	buffer     []byte // Prefix zeros, the sequence number, the operations, and room for more
+	first, end int    // of the operations
 }
 
 // Reset begins the entry with a sequence number.
 func (b *Builder) Reset(sequence uint64) {
-	if cap(b.buffer) > maxKept || b.buffer == nil {
-		b.buffer = make([]byte, Prefix, 256)
+	if len(b.buffer) > maxKept || b.buffer == nil {
+		b.buffer = make([]byte, 256)
 	}
-	b.buffer = binary.AppendUvarint(b.buffer[:Prefix], sequence)
-	b.empty = len(b.buffer)
+	b.first = putUvarint(b.buffer, Prefix, sequence)
+	b.end = b.first
+}
+
+// putUvarint is binary.PutUvarint at an index, and returns the next. Slicing the buffer for
+// each number would cost more than the rest of the work.
+func putUvarint(buffer []byte, at int, n uint64) int {
+	for ; n >= 0x80; n >>= 7 {
+		buffer[at] = byte(n) | 0x80
+		at++
+	}
+	buffer[at] = byte(n)
+	return at + 1
 }
 
 // Empty reports whether the entry has no operation yet.
-func (b *Builder) Empty() bool { return len(b.buffer) == b.empty }
+func (b *Builder) Empty() bool { return b.end == b.first }
+
+// room returns the free part of the buffer, which has at least n bytes.
+func (b *Builder) room(n int) []byte {
+	if len(b.buffer)-b.end < n {
+		b.grow(n)
+	}
+	return b.buffer[b.end:]
+}
+
+func (b *Builder) grow(n int) {
+	grown := slices.Grow(b.buffer[:b.end], n)
+	b.buffer = grown[:cap(grown)]
+}
 
 // Add begins an operation. The caller adds its byte strings next.
 func (b *Builder) Add(code Code, numbers ...int64) {
-	at, room := len(b.buffer), 1+len(numbers)*binary.MaxVarintLen64
-	if cap(b.buffer)-at < room {
-		b.buffer = slices.Grow(b.buffer, room)
-	}
-	buffer := b.buffer[:at+room]
-	buffer[at] = byte(code)
-	at++
+	room, size := b.room(1+len(numbers)*binary.MaxVarintLen64), 1
+	room[0] = byte(code)
 	for _, v := range numbers {
-		// This is binary.PutVarint, whose slicing costs more than its work on numbers so short.
-		n := uint64(v<<1 ^ v>>63)
-		for ; n >= 0x80; n >>= 7 {
-			buffer[at] = byte(n) | 0x80
-			at++
-		}
-		buffer[at] = byte(n)
-		at++
+		size = putUvarint(room, size, uint64(v<<1^v>>63))
 	}
-	b.buffer = b.buffer[:at]
+	b.end += size
 }
 
 // Bytes adds a byte string to the last operation.
-func (b *Builder) Bytes(s []byte) { b.buffer = wire.AppendBytes(b.buffer, s) }
+func (b *Builder) Bytes(s []byte) {
+	b.end += len(wire.AppendBytes(b.room(binary.MaxVarintLen64 + len(s))[:0], s))
+}
 
 // Text is Bytes for a string.
-func (b *Builder) Text(s string) { b.buffer = wire.AppendBytes(b.buffer, s) }
+func (b *Builder) Text(s string) {
+	b.end += len(wire.AppendBytes(b.room(binary.MaxVarintLen64 + len(s))[:0], s))
+}
 
 // Finish returns the entry as journal.Append takes it. If it has records, they are
 // in batch after Prefix spare bytes, and the rest is appended to that.
 func (b *Builder) Finish(batch []byte) []byte {
 	if batch == nil {
-		return b.buffer
+		return b.buffer[:b.end]
 	}
 	binary.LittleEndian.PutUint32(batch[journal.HeaderSize:], uint32(len(batch)-Prefix))
-	return append(batch, b.buffer[Prefix:]...)
+	return append(batch, b.buffer[Prefix:b.end]...)
 }

@@ -49,7 +49,7 @@ const (
 	Restart      // nothing: the broker was opened
 	EndLayout    // topic: partitions are about to be added
 	EndAttempt   // log, offset: the latest attempt has failed, and no crash ended it
-	Deliver      // group, log, the end of what handlers hold, how many records they have just been given
+	Deliver      // group, log, the uncommitted offsets that handlers hold, the records just given to them
 
 	codes
 )

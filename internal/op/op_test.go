@@ -2,6 +2,7 @@ package op
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"testing"
 
@@ -60,4 +61,15 @@ func FuzzParse(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestNumbersAreOrdinaryVarints(t *testing.T) {
+	for shift := range 64 {
+		for _, n := range []uint64{1<<shift - 1, 1 << shift, 0xA5C3_96F0_5A3C_690F >> shift} {
+			buffer := make([]byte, binary.MaxVarintLen64)
+			if got, want := buffer[:putUvarint(buffer, 0, n)], binary.AppendUvarint(nil, n); !bytes.Equal(got, want) {
+				t.Errorf("%d is % x, want % x", n, got, want)
+			}
+		}
+	}
 }

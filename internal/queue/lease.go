@@ -94,14 +94,10 @@ func (m *message) endLease() {
 		m.pass.Leave()
 		m.pass = nil
 	}
-	q.deadlines.Remove(&m.node)
-}
-
-// restLeaseAlarm stops an alarm that no lease needs. An ack leaves it set, since the next
-// receive would only set it again.
-func (q *Queue) restLeaseAlarm() {
-	if q.deadlines.Min() == nil {
-		q.leaseAlarm.Stop()
+	if m.node.Queued() {
+		if q.deadlines.Remove(&m.node); q.deadlines.Len() == 0 {
+			q.leaseAlarm.Idle()
+		}
 	}
 }
 

@@ -44,7 +44,6 @@ func (q *Queue) Receive(ctx context.Context, done Lease, want spec.Want, dst []T
 		q.AcceptSpec()
 	}
 	if err == nil && want.NoWait && q.Consumable() == nil {
-		q.restLeaseAlarm() // which spares CatchUp a look at the clock
 		q.CatchUp()
 	}
 	for err == nil {
@@ -55,7 +54,6 @@ func (q *Queue) Receive(ctx context.Context, done Lease, want spec.Want, dst []T
 		case c.HasAppended(): // the search has moved messages, perhaps to this queue
 			_, err = c.Commit()
 		case !want.NoWait:
-			q.restLeaseAlarm()
 			err = c.Wait(ctx, &q.receivers)
 			q.waking = false
 		case !c.IsFlushed(q.Required()):

@@ -91,8 +91,8 @@ func (c *Cursor) Load(r *log.Reader) error {
 func (c *Cursor) Next() (int64, segment.Record) {
 	for sub := c.sub; c.Offset() >= c.partition.Start; {
 		offset, r := c.Cursor.Next()
-		if r == nil {
-			return offset, nil
+		if r == nil || sub.filter == nil && !r.HasTTL() && len(c.partition.removals) == 0 {
+			return offset, r
 		}
 		if !matches(sub.filter, r) || c.partition.removals.has(offset) {
 			continue
