@@ -32,9 +32,10 @@ type batch struct {
 	mixed         bool // its messages differ in destination or priority, or one needs a plan of its own
 
 	// The plan.
-	whole      bool // it goes whole to each of targets, and has no placements or totals
-	diskFull   bool // that is why it was refused
-	routed     bool // targets are those of the first message, as they stand
+	whole      bool          // it goes whole to each of targets, and has no placements or totals
+	diskFull   bool          // that is why it was refused
+	routed     bool          // targets are those of the first message, as they stand
+	first      spec.Position // where the first message of a whole batch went, if it had one target
 	placements []placement
 	totals     []total
 	dropped    []*Entity // the exchanges that drop a message, once for each

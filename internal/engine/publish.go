@@ -35,8 +35,11 @@ func (n *Entity) Append(ctx context.Context, partition *int, msgs []segment.Mess
 	if err := b.publish(ctx, n, msgs, check); err != nil {
 		return err
 	}
-	for _, p := range b.placements {
-		at(p.message, p.at)
+	for i := 0; b.whole && i < len(msgs); i++ {
+		at(i, spec.Position{Partition: b.first.Partition, Offset: b.first.Offset + int64(i)})
+	}
+	for i := 0; !b.whole && i < len(b.placements); i++ {
+		at(b.placements[i].message, b.placements[i].at)
 	}
 	return nil
 }

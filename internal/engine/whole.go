@@ -2,7 +2,6 @@ package engine
 
 import (
 	"github.com/millrace/millrace/internal/core"
-	"github.com/millrace/millrace/internal/destination"
 	"github.com/millrace/millrace/internal/op"
 	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/segment"
@@ -18,11 +17,11 @@ const wholeFlags = segment.FlagKey | segment.FlagRoutingKey | segment.FlagID | s
 // planWhole reports whether the batch can be appended whole to each of b.targets.
 // If not, plan finds the way, or the reason why there is none.
 func (b *batch) planWhole() bool {
-	if b.mixed || b.wantsPosition || len(b.messages) == 0 {
+	if b.mixed || len(b.messages) == 0 {
 		return false
 	}
 	switch m := &b.messages[0]; {
-	case m.to.Deleted():
+	case m.to.Deleted(), b.wantsPosition && m.to.Kind() != spec.Topic:
 		return false
 	case m.to.Kind() != spec.Exchange:
 		b.targets = append(b.targets[:0], m.to)
@@ -46,7 +45,9 @@ func (b *batch) storeWhole() {
 	for _, to := range b.targets {
 		rules := to.destination.Rules
 		b.core.RequireFlush(to.Synced())
-		rules.Place(b.record(m), m.priority, destination.AnyPartition).Publish(0, size)
+		l := rules.Place(b.record(m), m.priority, b.partition)
+		b.first = spec.Position{Partition: l.Index(), Offset: l.Next}
+		l.Publish(0, size)
 		rules.Grew(b.now)
 	}
 }

@@ -134,10 +134,6 @@ func (l *Layer) WriteTo(batch Batch) {
 	}
 }
 
-// Dropped returns the dropped ranges in order, those that touch joined into one.
-// The caller may not change them.
-func (l *Layer) Dropped() [][2]string { return l.dropped }
-
 func (l *Layer) drop(from, to string) {
 	r := [2]string{from, to}
 	l.dropped = append(l.dropped, r)

@@ -58,6 +58,17 @@ func TestBufferMatchesModel(t *testing.T) {
 	}
 }
 
+// rangeRecorder is a Batch that lists the ranges it deletes.
+type rangeRecorder struct {
+	store.Batch
+	ranges [][2]string
+}
+
+func (r *rangeRecorder) DeleteRange(from, to string) {
+	r.ranges = append(r.ranges, [2]string{from, to})
+	r.Batch.DeleteRange(from, to)
+}
+
 func TestBufferDrop(t *testing.T) {
 	base := model{"a": "old", "b": "old", "e": "old", "f": "old", "x": "old"}
 	buffer := store.NewBuffer(store.NewMemory())
@@ -73,10 +84,11 @@ func TestBufferDrop(t *testing.T) {
 		buffer.Drop(r[0], r[1])
 	}
 	layer := buffer.Freeze()
-	if got, want := layer.Dropped(), [][2]string{{"b", "f"}, {"x", "y"}}; !slices.Equal(got, want) {
-		t.Errorf("Dropped = %q, want %q", got, want)
+	batch := &rangeRecorder{Batch: base}
+	layer.WriteTo(batch)
+	if want := [][2]string{{"b", "f"}, {"x", "y"}}; !slices.Equal(batch.ranges, want) {
+		t.Errorf("the ranges deleted are %q, want %q", batch.ranges, want)
 	}
-	layer.WriteTo(base)
 	if want := (model{"a": "old", "f": "new", "z": "new"}); !maps.Equal(base, want) {
 		t.Errorf("base = %q, want %q", base, want)
 	}
