@@ -93,8 +93,13 @@ func (q *Queue) feed(ahead bool) (progress bool) {
 			cursor.MoveTo(offset)
 			break
 		}
-		if !q.hasRoomFor(r) || needsRoom && c.AdmitBytes(core.ToPublish, int64(len(r))) != nil {
+		if !q.hasRoomFor(r) {
 			cursor.Cursor = before
+			break
+		}
+		if needsRoom && c.AdmitBytes(core.ToPublish, int64(len(r))) != nil {
+			cursor.Cursor = before
+			q.source.alarm.Set(spec.Later(now, destination.RoomPoll))
 			break
 		}
 		q.accept(r, now, sub.Topic().Synced())

@@ -2,13 +2,16 @@ package queues_test
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/internal/kit"
+	"github.com/millrace/millrace/internal/vfs/faultfs"
 )
 
 var fromT = millrace.Source{Topic: "t"}
@@ -180,4 +183,20 @@ func TestACompactedSourceGivesAnExpiredRecordAsATombstone(t *testing.T) {
 		take(t, q, "admin")
 		kit.WantEqual(t, take(t, q, "").Tombstone, true)
 	})
+}
+
+func TestAQueueTakesFromItsSourceOnceTheDiskHasRoom(t *testing.T) {
+	m := newMachine(t)
+	send(t, topicT(m.Broker, millrace.TopicConfig{}), message{Body: make([]byte, 1<<20)})
+	m.Reopen()
+	var refused atomic.Bool
+	m.Disk.SetHook(func(op faultfs.Op) error {
+		if op.Kind.Mutates() && filepath.Base(op.Name) == "reserve" && !refused.Swap(true) {
+			return faultfs.ErrNoSpace
+		}
+		return nil
+	})
+	q := declare(m.Broker, "q", config{Source: fromT})
+	kit.Eventually(t, "the record is ready", func() bool { return info(q).Ready == 1 })
+	kit.WantEqual(t, refused.Load(), true)
 }
