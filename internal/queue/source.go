@@ -99,6 +99,7 @@ func (q *Queue) feed(ahead bool) (progress bool) {
 		}
 		if needsRoom && c.AdmitBytes(core.ToPublish, int64(len(r))) != nil {
 			cursor.Cursor = before
+			c.Reclaim() // which also finds out a disk that has failed
 			q.source.alarm.Set(spec.Later(now, destination.RoomPoll))
 			break
 		}
