@@ -139,8 +139,12 @@ func TestFormat1OpensAtItsCap(t *testing.T) {
 // The first Open of an older format migrates it.
 func TestFormat1SurvivesACrashInItsFirstOpen(t *testing.T) {
 	story := func(t *testing.T, dir string) {
-		wantContents(t, Must(millrace.Open(dir, &millrace.Options{ReadOnly: true})), format1)
-		b := Must(open(dir))
+		b, contents := Must(millrace.Open(dir, &millrace.Options{ReadOnly: true})), format1
+		if Must(Must(b.Queue("fed")).Info()).SourceLag == 0 { // it caught up before the crash, which is all that differs
+			contents = present
+		}
+		wantContents(t, b, contents)
+		b = Must(open(dir))
 		Must(Must(b.Queue("fed")).Info()) // waits until it has caught up with its source
 		Check(b.Close())
 		WantEqual(t, string(Must(vfs.ReadFile(host.At(dir).FS, filepath.Join(dir, "FORMAT")))), string(Must(os.ReadFile(present+"/closed/FORMAT"))))
