@@ -144,12 +144,12 @@ func (t *Topic) clean() error {
 	case compact:
 		return t.compact(ctx, true)
 	}
-	return t.CarryOutRemovals(ctx)
+	return t.carryOutRemovals(ctx)
 }
 
-// CarryOutRemovals returns once the records that compaction has given up so far have
+// carryOutRemovals returns once the records that compaction has given up so far have
 // left the segments.
-func (t *Topic) CarryOutRemovals(ctx context.Context) error {
+func (t *Topic) carryOutRemovals(ctx context.Context) error {
 	if err := t.Core().Acquire(ctx, t.cleaner.working); err != nil {
 		return err
 	}
@@ -159,6 +159,14 @@ func (t *Topic) CarryOutRemovals(ctx context.Context) error {
 		partitions = t.partitions
 		return nil
 	})
+	if err != nil {
+		return err
+	}
+	return carryOutAll(ctx, partitions)
+}
+
+// carryOutAll is Partition.carryOutRemovals for each of some partitions.
+func carryOutAll(ctx context.Context, partitions []*Partition) (err error) {
 	for i := 0; i < len(partitions) && err == nil; i++ {
 		err = partitions[i].carryOutRemovals(ctx)
 	}

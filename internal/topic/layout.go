@@ -96,10 +96,8 @@ func (t *Topic) stretches() (all []stretch) {
 // removeMoved is the part of compaction that spans partitions. It removes the records
 // that were replaced after their key had moved. It leaves alone a topic in which AppendTo
 // has chosen partitions, where each may have keys of its own. It is called without the lock.
-func (t *Topic) removeMoved(ctx context.Context, partitions []*Partition) (err error) {
-	for i := 0; i < len(partitions) && err == nil; i++ {
-		err = partitions[i].carryOutRemovals(ctx) // or their records would be counted twice
-	}
+func (t *Topic) removeMoved(ctx context.Context, partitions []*Partition) error {
+	err := carryOutAll(ctx, partitions) // or their records would be counted twice
 	var all []stretch
 	if err == nil {
 		err = t.View(func() error {
