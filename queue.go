@@ -136,7 +136,7 @@ func (q *Queue) TryReceive() (*Delivery, error) {
 
 func (q *Queue) receive(ctx context.Context, want spec.Want) (*Delivery, error) {
 	var room [1]queue.Taken
-	taken, err := q.entity.Queue().Receive(ctx, queue.Lease{}, want, room[:0])
+	taken, err := q.entity.Queue().Receive(ctx, queue.Lease{}, &want, room[:0])
 	if err != nil {
 		return nil, err
 	}
@@ -148,7 +148,7 @@ func (q *Queue) ReceiveBatch(ctx context.Context, max int) ([]*Delivery, error) 
 	if max < 1 {
 		return nil, invalid("ReceiveBatch needs a max of at least 1")
 	}
-	taken, err := q.entity.Queue().Receive(ctx, queue.Lease{}, spec.Want{Count: max}, make([]queue.Taken, 0, min(max, 128)))
+	taken, err := q.entity.Queue().Receive(ctx, queue.Lease{}, &spec.Want{Count: max}, make([]queue.Taken, 0, min(max, 128)))
 	if err != nil {
 		return nil, err
 	}

@@ -57,7 +57,7 @@ func (c *Core) stop(reason error) {
 	if c.err != nil {
 		return
 	}
-	c.err = reason
+	c.err, c.refuses = reason, true
 	c.stopped.Store(&reason)
 	close(c.done)
 	c.drain()

@@ -96,6 +96,7 @@ type Core struct {
 	_           cpu.CacheLinePad // handlers read the fields above without the lock
 	mu          mutex
 	err         error // why calls are refused: a failure, or ErrClosed
+	refuses     bool  // it is passive, or err is set
 	failure     error
 	nextID      uint64 // entities and key spaces draw on the same numbers
 	journal     *journal.Journal
@@ -121,6 +122,7 @@ func New(config Config, p Participant) (*Core, error) {
 		passive:  config.Options.ReadOnly || config.Follower,
 		sleepers: new(sync.Pool), done: signal(), draining: signal(), keys: store.NewBuffer(config.Store),
 	}
+	c.refuses = c.passive
 	c.flusher.wake, c.scheduler.wake, c.checkpoints.wake = signal(), signal(), signal()
 	c.flusher.ended.L = &c.mu
 	if config.Replicate != nil {

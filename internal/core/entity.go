@@ -27,6 +27,7 @@ type Entity struct {
 	space          uint64
 	counts         spec.Counts
 	dirty, deleted bool
+	whollyPaused   bool
 	paused         map[spec.Scope]bool
 	alarms         []*Alarm // see HurryOnCatchUp
 
@@ -95,19 +96,25 @@ func (n *Entity) errDeleted() error {
 
 // Writable returns why n cannot be changed, if so.
 func (n *Entity) Writable() error {
+	if n.core.refuses || n.deleted {
+		return n.refusal()
+	}
+	return nil
+}
+
+func (n *Entity) refusal() error {
 	if n.core.passive {
 		return n.core.Writable()
 	}
-	return n.Usable()
+	return cmp.Or(n.Usable(), errDraining)
 }
 
 // Consumable returns why n hands out no messages, if so.
 func (n *Entity) Consumable() error {
-	err := n.Writable()
-	if err == nil && n.core.workers.draining {
-		return errDraining
+	if c := n.core; !c.refuses && !c.workers.draining && !n.deleted {
+		return nil
 	}
-	return err
+	return n.refusal()
 }
 
 // View is Core.View for an entity that must still exist.
@@ -201,6 +208,13 @@ func (n *Entity) SetCount(c spec.Counter, to int64) { n.Add(c, to-n.counts[c]) }
 // Replaying that operation changes it again.
 func (n *Entity) AddDerived(c spec.Counter, change int64) {
 	n.counts[c] += change
+	n.Touch()
+}
+
+// AddHeld is AddDerived for Length and Bytes.
+func (n *Entity) AddHeld(count, bytes int64) {
+	n.counts[spec.Length] += count
+	n.counts[spec.Bytes] += bytes
 	n.Touch()
 }
 

@@ -58,14 +58,15 @@ func (n *entry) finish() []byte {
 }
 
 func (n *entry) reset() {
+	appended, records := n.appended, n.records
 	n.Reset(n.sequence + 1)
-	if n.mustSync = false; len(n.appended) > 0 {
-		for _, l := range n.appended {
+	if n.mustSync = false; len(appended) > 0 {
+		n.appended = appended[:0]
+		for _, l := range appended {
 			l.inEntry, l.published = false, false
 		}
-		n.appended = n.appended[:0]
 	}
-	if n.records != nil {
+	if records != nil {
 		n.batch, n.records, n.copied, n.origin.log = nil, nil, nil, nil
 	}
 }
@@ -114,30 +115,56 @@ var errOwnEntry = errors.New("a broker that is read-only or a follower has made 
 
 // number counts an entry that has been made, and shows it to the feeds and the host's tap.
 func (c *Core) number(entry []byte) {
-	c.entry.sequence++
-	for _, f := range c.feeds {
-		f.add(entry[journal.HeaderSize:])
-	}
-	if tap := c.config.Host.Tap; tap != nil {
-		tap(entry[journal.HeaderSize:])
+	if c.entry.sequence++; len(c.feeds) > 0 || c.config.Host.Tap != nil {
+		c.show(entry[journal.HeaderSize:])
 	}
 }
 
-// checkEvery is how many bytes of journal pass between looks at whether a checkpoint is due.
+func (c *Core) show(payload []byte) {
+	for _, f := range c.feeds {
+		f.add(payload)
+	}
+	if tap := c.config.Host.Tap; tap != nil {
+		tap(payload)
+	}
+}
+
+// checkEvery is how many bytes of journal pass between looks at whether a checkpoint is due. It is a power of two.
 const checkEvery = 512
 
 // append writes the bytes of the current entry, whose operations memory already reflects.
 func (c *Core) append(entry []byte) (required int64, err error) {
-	n, f := &c.entry, &c.flusher
+	n, f, j := &c.entry, &c.flusher, c.journal
 	c.number(entry)
-	if err := c.journal.Append(entry); err != nil {
+	if err := j.Append(entry); err != nil {
 		c.Fail(err)
 		return 0, fmt.Errorf("%w: %w", errs.ErrOutcomeUnknown, c.failure)
 	}
-	crossed := c.journal.Head()/checkEvery != f.head/checkEvery
-	f.head = c.journal.Head()
+	before, head := f.head, j.Head()
+	if f.head = head; len(n.appended) > 0 {
+		c.showOrHide()
+	}
+	if !f.ticking {
+		f.ticking = true
+		f.ticker.Reset(tickInterval)
+	}
+	if before^head >= checkEvery && !c.checkpoints.busy && c.pending() >= c.checkpointAt() {
+		c.requestCheckpoint()
+	}
+	c.watchers.WakeAll()
+	if n.mustSync {
+		return head, nil
+	}
+	return 0, nil
+}
+
+// showOrHide shows what the entry has appended, or has the next flush do so.
+func (c *Core) showOrHide() {
+	n, f := &c.entry, &c.flusher
 	for _, l := range n.appended {
-		n.mustSync = n.mustSync || l.hide && l.published
+		if l.hide && l.published {
+			n.mustSync = true
+		}
 	}
 	for _, l := range n.appended {
 		if !n.mustSync && !l.hide || l.visible == l.Next {
@@ -152,18 +179,6 @@ func (c *Core) append(entry []byte) (required int64, err error) {
 			f.request()
 		}
 	}
-	if !f.ticking {
-		f.ticking = true
-		f.ticker.Reset(tickInterval)
-	}
-	if crossed && !c.checkpoints.busy && c.pending() >= c.checkpointAt() {
-		c.requestCheckpoint()
-	}
-	c.watchers.WakeAll()
-	if n.mustSync {
-		return f.head, nil
-	}
-	return 0, nil
 }
 
 // BeginBitmap begins an ack bitmap in a line of the staging file that no other is using.

@@ -75,7 +75,7 @@ func (l *Log) String() string { return l.owner.String() }
 // Publish appends a run of the entry's records.
 func (l *Log) Publish(from, to int) {
 	n, first := &l.entity.core.entry, l.Next
-	n.Add(op.Publish, int64(l.ID), int64(from), int64(to), first)
+	n.Add4(op.Publish, int64(l.ID), int64(from), int64(to), first)
 	records := n.records[from:to]
 	l.joinEntry()
 	switch o := &n.origin; {

@@ -17,6 +17,9 @@ const maxPaused = 10_000
 // IsPaused reports whether exactly this scope of a queue or a group is paused.
 func (n *Entity) IsPaused(s spec.Scope) bool { return len(n.paused) > 0 && n.paused[s] }
 
+// IsWhollyPaused is IsPaused for the scope of all messages.
+func (n *Entity) IsWhollyPaused() bool { return n.whollyPaused }
+
 // HasPauses reports whether any scope is.
 func (n *Entity) HasPauses() bool { return len(n.paused) > 0 }
 
@@ -47,6 +50,9 @@ func (n *Entity) SetPaused(s spec.Scope, paused bool) error {
 }
 
 func (n *Entity) setPaused(s spec.Scope, paused bool) {
+	if s == (spec.Scope{}) {
+		n.whollyPaused = paused
+	}
 	switch {
 	case !paused:
 		delete(n.paused, s)

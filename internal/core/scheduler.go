@@ -100,7 +100,7 @@ func (a *Alarm) Stop() {
 // anyDue lines up the alarms whose time has come, and reports whether there are any.
 func (c *Core) anyDue() bool {
 	s := &c.scheduler
-	if c.Writable() != nil {
+	if c.refuses {
 		return false
 	}
 	if !s.steady.isEmpty() {

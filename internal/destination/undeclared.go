@@ -24,8 +24,12 @@ func (d *Destination) AwaitsDeclaration() bool { return d.undeclared.IsSet() }
 // until the scheduler has removed what is overdue.
 func (d *Destination) AcceptSpec() {
 	if d.AwaitsDeclaration() {
-		d.undeclared.Stop()
-		d.review()
-		d.CatchUp()
+		d.endWait()
 	}
+}
+
+func (d *Destination) endWait() {
+	d.undeclared.Stop()
+	d.review()
+	d.CatchUp()
 }

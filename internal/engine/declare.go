@@ -55,7 +55,7 @@ func (e *Engine) declare(d spec.Declaration) (*Entity, error) {
 		if bytes.Equal(wire.Encode(d.Layout), wire.Encode(old.Layout)) {
 			return n, nil
 		}
-		n.closeWindow()
+		e.windows.CloseAll()
 		if conflict := n.conflict(&d.Spec); conflict != "" {
 			return nil, fmt.Errorf("%w: %v %s", errs.ErrConflict, n, conflict)
 		}
@@ -76,13 +76,6 @@ func (e *Engine) declare(d spec.Declaration) (*Entity, error) {
 	n.owner.WakeAll()
 	e.queues.WakePublishers()
 	return n, nil
-}
-
-// closeWindow brings a queue's counts up to date, for a change that depends on them.
-func (n *Entity) closeWindow() {
-	if q := n.Queue(); q != nil {
-		q.CloseWindow()
-	}
 }
 
 // conflict says why n cannot take on s, or returns "".
@@ -157,7 +150,7 @@ func (n *Entity) Delete(force bool) error {
 		if err := n.Usable(); err != nil {
 			return err
 		}
-		n.closeWindow()
+		n.engine.windows.CloseAll()
 		switch other, g := n.dependant(), n.Group(); {
 		case n.ID() == DefaultExchange:
 			return fmt.Errorf("%w: the default exchange cannot be deleted", errs.ErrInvalid)

@@ -16,6 +16,7 @@ import (
 	"github.com/millrace/millrace/internal/quarantine"
 	"github.com/millrace/millrace/internal/queue"
 	"github.com/millrace/millrace/internal/topic"
+	"github.com/millrace/millrace/internal/window"
 	"github.com/millrace/millrace/segment"
 )
 
@@ -33,6 +34,7 @@ type Engine struct {
 	// The core's lock guards these.
 	catalog
 	gate     *quarantine.Gate
+	windows  *window.Set
 	queues   *queue.Shared
 	requests map[string]chan<- segment.Record // the callers of Request, by ReplyTo
 }
@@ -44,8 +46,8 @@ func Assemble(config core.Config) (e *Engine, err error) {
 	if e.core, err = core.New(config, participant{e}); err != nil {
 		return nil, err
 	}
-	e.cleaner, e.gate = topic.NewCleaner(e.core), quarantine.NewGate(e.core)
-	e.queues = queue.NewShared(participant{e}, e.gate)
+	e.cleaner, e.gate, e.windows = topic.NewCleaner(e.core), quarantine.NewGate(e.core), window.NewSet(e.core)
+	e.queues = queue.NewShared(participant{e}, e.gate, e.windows)
 	e.initCatalog()
 	return e, nil
 }
@@ -56,12 +58,12 @@ func (e *Engine) Core() *core.Core { return e.core }
 // participant is the engine as the packages below it call it, under the lock.
 type participant struct{ *Engine }
 
-func (p participant) BeforeSeal() { p.queues.CloseWindows() }
+func (p participant) BeforeSeal() { p.windows.CloseAll() }
 
 func (p participant) BeforeReclaim() { p.queues.TouchWasteful() }
 
 func (p participant) Drain() {
-	p.queues.StopWindows()
+	p.windows.StopAll()
 	for _, n := range p.entities {
 		n.owner.WakeAll()
 	}

@@ -65,7 +65,7 @@ func (e *Engine) newEntity(id uint64, kind spec.Kind, name string) *Entity {
 		q := queue.New(&n.Entity, e.queues)
 		n.owner, n.destination, n.subscriber = q, &q.Destination, q.Subscriber()
 	case spec.Group:
-		g := group.New(&n.Entity, participant{e}, e.gate)
+		g := group.New(&n.Entity, participant{e}, e.gate, e.windows)
 		n.owner, n.subscriber = g, &g.Subscriber
 	case spec.Table:
 		n.gaps = new(table.Gaps)

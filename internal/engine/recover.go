@@ -105,7 +105,7 @@ func (e *Engine) LoadBinding(key string) error {
 
 // RecoverWindows adds to the entry what handlers had done in their prefetch windows when
 // the journal ended.
-func (e *Engine) RecoverWindows(end journal.End) error { return e.queues.RecoverWindows(end) }
+func (e *Engine) RecoverWindows(end journal.End) error { return e.windows.Recover(end) }
 
 // Apply makes the change that an operation stands for, and reports whether it made sense.
 func (e *Engine) Apply(o *op.Op) bool {
@@ -147,8 +147,8 @@ func (n *Entity) apply(o *op.Op) bool {
 			return false
 		}
 		c.SetCommitted(b)
-	case o.Code == op.Deliver && n.Group() != nil && n.Cursor(uint64(a)) != nil:
-		group.ApplyDeliver(n.Cursor(uint64(a)), o)
+	case o.Code.OfGroup() && n.Group() != nil && n.Cursor(uint64(a)) != nil:
+		group.Apply(n.Cursor(uint64(a)), o)
 	case o.Code == op.Count && spec.Counter(a).Valid():
 		n.Add(spec.Counter(a), b)
 	case o.Code == op.Pause:

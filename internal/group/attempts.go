@@ -108,13 +108,22 @@ func countsCrashes(want *spec.Want) bool { return want.Handled && !want.Forgiven
 // deliveries.
 func (p *partition) deliver(end, deliveries int64) {
 	g := p.group
-	g.Core().Entry().Add(op.Deliver, int64(g.ID()), int64(p.Partition().ID), end-p.Committed(), deliveries)
+	g.Core().Entry().Add4(op.Deliver, int64(g.ID()), int64(p.Partition().ID), end-p.Committed(), deliveries)
 	g.AddDerived(spec.Delivered, deliveries)
 	p.handled = end
 }
 
-// ApplyDeliver replays a Deliver for a group's cursor.
-func ApplyDeliver(c *topic.Cursor, o *op.Op) { partitionOf(c).deliver(c.Committed()+o.N[2], o.N[3]) }
+// Apply replays an operation that only a group has, for one of its cursors.
+func Apply(c *topic.Cursor, o *op.Op) {
+	switch p := partitionOf(c); o.Code {
+	case op.OpenGroupWindow:
+		p.group.windows.Opened(p, c.Committed(), o.N[2], o.N[3])
+	case op.CloseGroupWindow:
+		p.group.windows.Closed(p)
+	default:
+		p.deliver(c.Committed()+o.N[2], o.N[3])
+	}
+}
 
 // RestoreHandled gives a group's cursor the end that a checkpoint has stored.
 func RestoreHandled(c *topic.Cursor, end int64) { partitionOf(c).handled = end }

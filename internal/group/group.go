@@ -15,6 +15,7 @@ import (
 	"github.com/millrace/millrace/internal/quarantine"
 	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/internal/topic"
+	"github.com/millrace/millrace/internal/window"
 )
 
 // Group is a consumer group.
@@ -25,6 +26,7 @@ type Group struct {
 
 	deadLetters deadletter.Sender
 	gate        *quarantine.Gate
+	windows     *window.Set
 	members     []*Member
 	joined      int
 
@@ -36,8 +38,8 @@ type Group struct {
 }
 
 // New makes n a group.
-func New(n *core.Entity, deadLetters deadletter.Sender, gate *quarantine.Gate) *Group {
-	g := &Group{Entity: n, deadLetters: deadLetters, gate: gate}
+func New(n *core.Entity, deadLetters deadletter.Sender, gate *quarantine.Gate, windows *window.Set) *Group {
+	g := &Group{Entity: n, deadLetters: deadLetters, gate: gate, windows: windows}
 	g.Subscriber.Init(n, false, g.attach)
 	g.rebalancing.Init(n.Core(), func(int64) { g.balance() })
 	return g
@@ -85,6 +87,7 @@ func (g *Group) balance() {
 
 // Rebalance chooses each partition's next owner, and hands over those that are free.
 func (g *Group) Rebalance() {
+	g.closeWindows()
 	g.unbalanced = false
 	var partitions []*partition
 	var owners, ids []int
@@ -116,6 +119,7 @@ func (g *Group) Rebalance() {
 // Pause stops handing out records, or goes on again.
 func (g *Group) Pause(ctx context.Context, paused bool) error {
 	return g.Change(ctx, func() error {
+		g.closeWindows()
 		g.WakeAll()
 		return g.SetPaused(spec.Scope{}, paused)
 	})
@@ -168,6 +172,7 @@ func (g *Group) PlanSeek(topicName string, to spec.Start) (moves []Move, err err
 // Apply makes the move. What was handed out before it can no longer be committed.
 func (m Move) Apply() {
 	p := m.partition
+	p.CloseWindow()
 	p.SeekTo(m.offset)
 	p.handedOut, p.assignment = m.offset, nil
 	p.leaveQuarantine()
@@ -186,6 +191,9 @@ func (g *Group) Stats(s *spec.Stats, detail bool) {
 		s.Partitions = g.Subscriber.Stats(func(c *topic.Cursor, s *spec.PartitionStats) {
 			s.Member, s.Failure = partitionOf(c).owner.number(), partitionOf(c).failure()
 		})
+	}
+	for _, m := range g.members {
+		m.addProgress(s)
 	}
 }
 

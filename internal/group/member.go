@@ -25,6 +25,7 @@ type Member struct {
 	alone      bool // the last Poll gave records that have been in a failed batch
 	polling    core.Waitlist
 	readers    map[*partition]*log.Reader // each reuses its memory for the next block
+	window     prefetch
 }
 
 // A partition gives way to the member's next after this many records.
@@ -53,6 +54,7 @@ func (m *Member) view(fn func() error) error {
 		if err := m.usable(); err != nil {
 			return err
 		}
+		m.closeWindow()
 		return fn()
 	})
 }
@@ -63,8 +65,13 @@ func (m *Member) view(fn func() error) error {
 func (m *Member) Poll(ctx context.Context, done Receipt, want spec.Want, dst []Polled) ([]Polled, error) {
 	c, start := m.group.Core(), len(dst)
 	err := ctx.Err()
+	if err == nil && done.Assignment != nil {
+		if r := m.window.commitAndTake(done); r != nil {
+			return append(dst, Polled{Receipt{done.Assignment, done.Offset + 1}, r}), nil
+		}
+	}
 	c.Lock()
-	if done.current() && c.Writable() == nil {
+	if m.closeWindow(); done.current() && c.Writable() == nil {
 		done.Commit()
 	}
 	if start == 0 && want.Count > 1 {
@@ -149,6 +156,11 @@ func (m *Member) gather(p *partition, want *spec.Want, dst []Polled) ([]Polled, 
 		}
 		if m.alone = p.apart(want); p.Offset() < p.failed.singlyUntil || p.risk(want).Alone() {
 			count = 1
+		}
+	}
+	if want.OneForHandler() && len(dst) == 0 {
+		if first, ok := m.openWindow(p); ok {
+			return append(dst, first), nil
 		}
 	}
 	for range core.StepsAtOnce {
@@ -289,6 +301,7 @@ func (m *Member) Close() {
 	g := m.group
 	g.Core().Lock()
 	if !m.closed {
+		m.closeWindow()
 		m.closed = true
 		for _, p := range m.partitions {
 			p.nextOwner = nil

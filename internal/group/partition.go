@@ -91,11 +91,17 @@ func (p *partition) handOver() {
 	}
 }
 
-// handOut appends records of the loaded block, and returns the bytes left to fill.
-func (p *partition) handOut(dst []Polled, count, bytes int, want *spec.Want) ([]Polled, int) {
+// assign returns the present assignment, which begins when it is first needed.
+func (p *partition) assign() *Assignment {
 	if p.assignment == nil {
 		p.assignment = &Assignment{Topic: p.Partition().Entity().Name(), Partition: p.Partition().Index(), of: p}
 	}
+	return p.assignment
+}
+
+// handOut appends records of the loaded block, and returns the bytes left to fill.
+func (p *partition) handOut(dst []Polled, count, bytes int, want *spec.Want) ([]Polled, int) {
+	p.assign()
 	start, risk := len(dst), quarantine.None
 	if p.failed.end > 0 {
 		risk = p.risk(want)
@@ -152,9 +158,10 @@ func (r Receipt) current() bool {
 
 // check returns why r cannot be committed in a broker, if so.
 func (r Receipt) check(c *core.Core) error {
-	switch {
-	case r.Assignment == nil || r.Assignment.of.group.Core() != c:
+	if r.Assignment == nil || r.Assignment.of.group.Core() != c {
 		return fmt.Errorf("%w: no group of this broker delivered the record", errs.ErrInvalid)
+	}
+	switch r.Assignment.of.CloseWindow(); {
 	case !r.current():
 		return fmt.Errorf("%w: %v was delivered before a seek, or before the partition moved", errs.ErrStale, r)
 	case r.Offset < 0 || r.Offset >= r.Assignment.end:

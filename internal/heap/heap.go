@@ -33,7 +33,9 @@ func (h *Heap[T]) Min() *Node[T] {
 func (h *Heap[T]) Set(n *Node[T], key int64) {
 	if n.key = key; !n.Queued() {
 		h.nodes = append(h.nodes, n)
-		n.place = len(h.nodes)
+		if n.place = len(h.nodes); n.place == 1 {
+			return
+		}
 	}
 	h.settle(n, n.place-1)
 }

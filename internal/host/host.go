@@ -3,6 +3,7 @@
 package host
 
 import (
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -52,13 +53,38 @@ func At(dir string) Host {
 type Clock struct {
 	origin           time.Time
 	skipped, stepped atomic.Int64
+
+	// The system's wall clock is so far ahead of its steady one. That is taken to hold until a steady time.
+	ahead, aheadUntil atomic.Int64
 }
 
 // NewClock returns a clock that agrees with the system's.
 func NewClock() *Clock { return &Clock{origin: time.Now()} }
 
-// Wall is the Unix time. It can step either way.
-func (c *Clock) Wall() int64 { return time.Now().UnixNano() + c.stepped.Load() }
+// time.Now reads two of the system's clocks, which is a fifth of a publish. On Linux both run at one rate
+// and count nanoseconds, so Wall reads one and adds their difference. It measures that this often, so it
+// notices a step that much later, and with this much error at most, all of it towards the future.
+const (
+	remeasureAfter = int64(100 * time.Microsecond)
+	maxError       = int64(200 * time.Nanosecond)
+)
+
+// Wall is the Unix time. It can step either way. It is not before a time.Now that preceded the call.
+func (c *Clock) Wall() int64 {
+	if runtime.GOOS != "linux" {
+		return time.Now().UnixNano() + c.stepped.Load()
+	}
+	steady := int64(time.Since(c.origin))
+	if steady < c.aheadUntil.Load() {
+		return steady + c.ahead.Load() + c.stepped.Load()
+	}
+	now := time.Now()
+	if int64(now.Sub(c.origin))-steady <= maxError {
+		c.ahead.Store(now.UnixNano() - steady)
+		c.aheadUntil.Store(steady + remeasureAfter)
+	}
+	return now.UnixNano() + c.stepped.Load()
+}
 
 // Steady is the time since the clock was made. It never steps.
 func (c *Clock) Steady() int64 { return int64(time.Since(c.origin)) + c.skipped.Load() }

@@ -26,8 +26,8 @@ func (b *Builder) Reset(sequence uint64) {
 	if len(b.buffer) > maxKept || b.buffer == nil {
 		b.buffer = make([]byte, 256)
 	}
-	b.first = putUvarint(b.buffer, Prefix, sequence)
-	b.end = b.first
+	first := putUvarint(b.buffer, Prefix, sequence)
+	b.first, b.end = first, first
 }
 
 // putUvarint is binary.PutUvarint at an index, and returns the next. Slicing the buffer for
@@ -40,6 +40,8 @@ func putUvarint(buffer []byte, at int, n uint64) int {
 	buffer[at] = byte(n)
 	return at + 1
 }
+
+func putVarint(buffer []byte, at int, n int64) int { return putUvarint(buffer, at, uint64(n<<1^n>>63)) }
 
 // Empty reports whether the entry has no operation yet.
 func (b *Builder) Empty() bool { return b.end == b.first }
@@ -65,9 +67,19 @@ func (b *Builder) Add(code Code, numbers ...int64) {
 	room, size := b.room(1+len(numbers)*binary.MaxVarintLen64), 1
 	room[0] = byte(code)
 	for _, v := range numbers {
-		size = putUvarint(room, size, uint64(v<<1^v>>63))
+		size = putVarint(room, size, v)
 	}
 	b.end += size
+}
+
+// Add4 is Add for four numbers. It is faster, and for the operations that every message has.
+func (b *Builder) Add4(code Code, n0, n1, n2, n3 int64) {
+	if len(b.buffer)-b.end <= 4*binary.MaxVarintLen64 {
+		b.grow(1 + 4*binary.MaxVarintLen64)
+	}
+	buffer, at := b.buffer, b.end
+	buffer[at] = byte(code)
+	b.end = putVarint(buffer, putVarint(buffer, putVarint(buffer, putVarint(buffer, at+1, n0), n1), n2), n3)
 }
 
 // Bytes adds a byte string to the last operation.

@@ -51,11 +51,13 @@ const (
 	EndAttempt   // log, offset; cause: the latest attempt has failed, and no crash ended it
 	Deliver      // group, log, the uncommitted offsets that handlers hold, the records just given to them
 
-	Defer       // log, offset, due time or 0 to end the wait, body bytes; the reason of a dead letter
-	BindLane    // log, kind or 0 to unbind, priority, the offset of its predecessor that it follows; tenant, key
-	Pause       // entity, 1 to pause or 0 to resume; tenant, key
-	Erase       // as Compact, for the records of a key
-	CountParked // log, change
+	Defer            // log, offset, due time or 0 to end the wait, body bytes; the reason of a dead letter
+	BindLane         // log, kind or 0 to unbind, priority, the offset of its predecessor that it follows; tenant, key
+	Pause            // entity, 1 to pause or 0 to resume; tenant, key
+	Erase            // as Compact, for the records of a key
+	CountParked      // log, change
+	OpenGroupWindow  // group, log, and the position and line of its ack bitmap: from the committed offset on
+	CloseGroupWindow // group, log
 	codes
 )
 
@@ -68,10 +70,14 @@ var operands = [codes]struct{ numbers, strings int }{
 	CountSettled: {4, 0}, Compact: {2, 1}, Damage: {3, 0}, Restart: {0, 0},
 	EndLayout: {1, 0}, EndAttempt: {2, 1}, Deliver: {4, 0},
 	Defer: {4, 1}, BindLane: {4, 2}, Pause: {2, 2}, Erase: {2, 1}, CountParked: {2, 0},
+	OpenGroupWindow: {4, 0}, CloseGroupWindow: {2, 0},
 }
 
 // Valid reports whether a format has the code.
 func (c Code) Valid(format int) bool { return 0 < c && c < codes && (format > 1 || c < CountSettled) }
+
+// OfGroup reports whether only a group has the operation. Its numbers then begin with the group and a log.
+func (c Code) OfGroup() bool { return c == Deliver || c == OpenGroupWindow || c == CloseGroupWindow }
 
 // Op is one operation. Its byte strings share memory with its entry.
 type Op struct {

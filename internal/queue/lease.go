@@ -41,15 +41,16 @@ func (l Lease) holds() bool {
 
 // Check returns why the lease can no longer be settled, if so.
 func (l Lease) Check() error {
-	switch err := l.queue.Core().Writable(); {
-	case err != nil:
-		return err
-	case l.queue.Deleted():
-		return fmt.Errorf("%w: %w", errs.ErrStale, l.queue.Usable())
-	case !l.holds():
+	switch err := l.queue.Writable(); {
+	case err == nil && l.holds():
+		return nil
+	case err == nil:
 		return ErrSettled
+	case l.queue.Core().Writable() == nil: // the queue has been deleted
+		return fmt.Errorf("%w: %w", errs.ErrStale, err)
+	default:
+		return err
 	}
-	return nil
 }
 
 // CheckForTx is Check for a transaction, which must not go through for a job that has been cancelled.
@@ -82,14 +83,17 @@ func (l Lease) AckChecked() { l.message.finish(spec.Acked) }
 // lease hands a message out and, unless it is forgiven, spends an attempt. A zero deadline
 // is none.
 func (m *message) lease(token uint64, deadline int64) Lease {
-	q := m.log.queue
+	l := m.log
+	q, t := l.queue, l.lane.tenant
 	m.token, m.wasLeased = token, true
-	m.log.setAttempts(m.offset, m, m.spent+1-m.unspent(), 1)
-	q.leased, m.log.leased = q.leased.Plus(spec.One(m.body)), m.log.leased+1
+	l.leased++
+	q.leased.Count++
+	q.leased.Bytes += m.body
+	l.setAttempts(m.offset, m, m.spent+1-m.unspent(), 1)
 	if m.charged != 0 {
 		m.endAside()
 	}
-	if m.log.lane.tenant != &q.noTenant || q.limitsTenants {
+	if t != &q.noTenant || q.limitsTenants {
 		m.enterTenant()
 	}
 	if deadline != 0 {
@@ -113,9 +117,12 @@ func (m *message) setDeadline(steady int64) {
 }
 
 func (m *message) endLease() {
-	q := m.log.queue
+	l := m.log
+	q := l.queue
 	if m.token, m.forgiven = 0, false; !m.gone {
-		q.leased, m.log.leased = q.leased.Minus(spec.One(m.body)), m.log.leased-1
+		l.leased--
+		q.leased.Count--
+		q.leased.Bytes -= m.body
 	}
 	if m.tenant != nil {
 		m.leaveTenant()

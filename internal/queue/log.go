@@ -51,15 +51,14 @@ func (l *priorityLog) Added(first int64, records []byte) {
 		r, records = segment.Cut(records)
 		bytes += int64(len(r.Body()))
 	}
-	l.queue.AddDerived(spec.Length, l.Next-first)
-	l.queue.AddDerived(spec.Bytes, bytes)
+	l.Entity().AddHeld(l.Next-first, bytes)
 }
 
 // Shown implements core.LogOwner. It is also called when a message has been returned.
 func (l *priorityLog) Shown() {
 	q := l.queue
 	if w := q.window.Load(); w != nil && (l != w.log && l.priority() >= w.log.priority() || l == w.log && l.returned.Min() != nil) {
-		w.stop() // this goes ahead of the rest of the window, or takes turns with it
+		w.Stop() // this goes ahead of the rest of the window, or takes turns with it
 	}
 	l.lane.list()
 	q.Wake()
@@ -91,7 +90,9 @@ func (l *priorityLog) skipSettled() {
 // setAttempts journals the attempts that a message has spent since it was appended, and
 // counts some deliveries. The number lives in m, or in l.tried if m is nil.
 func (l *priorityLog) setAttempts(offset int64, m *message, spent int, deliveries int64) {
-	l.queue.Core().Entry().Add(op.Attempt, int64(l.ID), offset, int64(spent), deliveries)
+	n := l.Entity()
+	n.Core().Entry().Add4(op.Attempt, int64(l.ID), offset, int64(spent), deliveries)
+	n.AddDerived(spec.Delivered, deliveries)
 	if m != nil {
 		if m.spent = spent; spent != 1 || m.ended != 0 || m.cause != "" {
 			m.noteUnusual()
@@ -100,7 +101,6 @@ func (l *priorityLog) setAttempts(offset int64, m *message, spent int, deliverie
 		t := l.tried[offset]
 		l.tried[offset] = tries{spent, t.ended, t.cause}
 	}
-	l.queue.AddDerived(spec.Delivered, deliveries)
 }
 
 // endAttempt journals that the process has outlived all of a message's attempts so far.
@@ -121,7 +121,7 @@ func (l *priorityLog) endAttempt(offset int64, m *message, cause string) {
 // settle takes a message out of its log for good, and counts it under an outcome.
 func (l *priorityLog) settle(offset, bytes int64, outcome spec.Counter) {
 	q := l.queue
-	q.Core().Entry().Add(op.Settle, int64(l.ID), offset, bytes, int64(outcome))
+	l.Entity().Core().Entry().Add4(op.Settle, int64(l.ID), offset, bytes, int64(outcome))
 	q.subtract(spec.One(bytes), outcome)
 	if outcome == spec.Moved || outcome == spec.DeadLettered {
 		q.copiedAt = q.Core().NextCheckpoint()
@@ -151,9 +151,9 @@ func (q *Queue) countSettled(a spec.Amount, outcome spec.Counter) {
 
 // subtract is the accounting of every settlement.
 func (q *Queue) subtract(a spec.Amount, outcome spec.Counter) {
-	q.AddDerived(spec.Length, -a.Count)
-	q.AddDerived(spec.Bytes, -a.Bytes)
-	q.AddDerived(outcome, a.Count)
+	n := q.Entity
+	n.AddHeld(-a.Count, -a.Bytes)
+	n.AddDerived(outcome, a.Count)
 }
 
 func (l *priorityLog) markSettled(from, to int64) {

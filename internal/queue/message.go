@@ -75,19 +75,22 @@ func (l *priorityLog) read() *message {
 
 // link makes a blank message the log's newest.
 func (l *priorityLog) link(m *message, offset int64, r segment.Record) {
-	m.log, m.offset, m.record, m.prev, m.node.Value = l, offset, r, l.newest, m
-	m.body, m.size = int64(len(r.Body())), int64(len(r))
+	body, newest, pinning := len(r.Body()), l.newest, l.pinning
+	m.log, m.offset, m.record, m.prev, m.node.Value = l, offset, r, newest, m
+	m.body, m.size = int64(body), int64(len(r))
+	l.newest = m
+	l.inMemory++
+	if pinning == nil {
+		l.pinning = m
+	}
+	if newest == nil {
+		l.oldest = m
+	} else {
+		newest.next = m
+	}
 	if len(l.tried) > 0 {
 		m.tries, m.wasLeased = l.tried[offset]
 		delete(l.tried, offset)
-	}
-	if l.newest == nil {
-		l.oldest = m
-	} else {
-		l.newest.next = m
-	}
-	if l.newest, l.inMemory = m, l.inMemory+1; l.pinning == nil {
-		l.pinning = m
 	}
 }
 
@@ -101,41 +104,44 @@ func (m *message) noteUnusual() {
 
 // discard forgets a message that has no part in a key lock in memory.
 func (m *message) discard() {
-	l := m.log
+	pool := &m.log.queue.shared.freeMessages
 	if m.token != 0 {
 		m.endLease()
+	} else {
+		m.unlist()
 	}
-	if m.unlist(); m.charged != 0 {
+	if m.charged != 0 {
 		m.endAside()
 	}
 	if !m.gone {
 		m.unlink()
 	}
-	m.log, m.record, m.standing = nil, nil, standing{}
-	l.queue.shared.freeMessages.put(m)
+	m.log, m.record = nil, nil
+	m.standing = standing{}
+	pool.put(m)
 }
 
 func (m *message) unlink() {
-	l := m.log
+	l, prev, next := m.log, m.prev, m.next
+	m.prev, m.next = nil, nil
 	if l.inMemory--; l.pinning == m {
-		l.pinning = m.next
+		l.pinning = next
+	}
+	if prev == nil {
+		l.oldest = next
+	} else {
+		prev.next = next
+	}
+	if next == nil {
+		l.newest = prev
+	} else {
+		next.prev = prev
 	}
 	if m.unusualAt != 0 {
 		last := l.unusual[len(l.unusual)-1]
 		l.unusual[m.unusualAt-1], last.unusualAt = last, m.unusualAt
 		l.unusual, m.unusualAt = l.unusual[:len(l.unusual)-1], 0
 	}
-	if m.prev == nil {
-		m.log.oldest = m.next
-	} else {
-		m.prev.next = m.next
-	}
-	if m.next == nil {
-		m.log.newest = m.prev
-	} else {
-		m.next.prev = m.prev
-	}
-	m.prev, m.next = nil, nil
 }
 
 // giveBack makes a message the next of its log, after any older ones. Those that are held have

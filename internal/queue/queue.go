@@ -26,6 +26,7 @@ import (
 	"github.com/millrace/millrace/internal/job"
 	"github.com/millrace/millrace/internal/log"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/window"
 	"github.com/millrace/millrace/segment"
 )
 
@@ -68,9 +69,9 @@ type Queue struct {
 	deadlines  heap.Heap[*message] // of the leases that have one, by the steady clock
 	leaseAlarm core.Alarm
 
-	window         atomic.Pointer[window]
-	allowsWindows  bool
-	windowCooldown int // messages to hand out before the next window
+	window        atomic.Pointer[prefetch]
+	allowsWindows bool
+	cooldown      window.Cooldown
 
 	receivers  core.Waitlist
 	waking     bool // a receiver has been woken, and will wake the next
@@ -166,13 +167,20 @@ func (q *Queue) TakesWholeBatches() bool {
 
 // Place implements destination.Rules.
 func (q *Queue) Place(r segment.Record, priority uint8, _ int) *core.Log {
-	e := r.Envelope()
-	n := q.laneFor(priority, e.Tenant)
-	if e.Key != "" && q.Spec().OrderByKey {
-		n = n.laneForKey(e.Key)
+	var n *lane
+	if r.HasOnly(^uint16(segment.FlagTenant)) && !q.Spec().OrderByKey {
+		n = q.laneFor(priority, "")
+	} else {
+		e := r.Envelope()
+		if n = q.laneFor(priority, e.Tenant); e.Key != "" && q.Spec().OrderByKey {
+			n = n.laneForKey(e.Key)
+		}
 	}
-	n.main.watchExpiry(n.main.End(), r)
-	return &n.main.Log
+	l := n.main
+	if q.Spec().TTL != 0 || r.HasTTL() || l.stretch.due != 0 {
+		l.watchExpiry(l.End(), r)
+	}
+	return &l.Log
 }
 
 // Backlog implements destination.Rules.
@@ -188,7 +196,13 @@ func (q *Queue) Blocked() bool { return q.Core().IsFlushed(q.Required()) && q.re
 // Wake wakes the receiver that has waited longest, if there may be work for it. One is
 // woken at a time, so a burst wakes only as many as it can keep busy.
 func (q *Queue) Wake() {
-	if !q.receivers.Empty() && !q.waking && !q.IsPaused(spec.Scope{}) && (q.readyLog() != nil || q.canFeed()) {
+	if !q.receivers.Empty() || q.hasSource() {
+		q.wake()
+	}
+}
+
+func (q *Queue) wake() {
+	if !q.receivers.Empty() && !q.waking && !q.IsWhollyPaused() && (q.readyLog() != nil || q.canFeed()) {
 		q.waking = true
 		q.receivers.WakeOne()
 	}

@@ -29,7 +29,7 @@ const defaultAckTimeout = 30 * time.Minute
 
 // Receive acks done, unless that is zero or settled, and then appends at least one
 // message to dst. Doing both at once saves a lock and a journal entry.
-func (q *Queue) Receive(ctx context.Context, done Lease, want spec.Want, dst []Taken) ([]Taken, error) {
+func (q *Queue) Receive(ctx context.Context, done Lease, want *spec.Want, dst []Taken) ([]Taken, error) {
 	c, start := q.Core(), len(dst)
 	err := ctx.Err()
 	if err == nil && done.message != nil {
@@ -38,7 +38,7 @@ func (q *Queue) Receive(ctx context.Context, done Lease, want spec.Want, dst []T
 		}
 	}
 	c.Lock()
-	if c.Writable() == nil && done.holds() {
+	if done.message != nil && c.Writable() == nil && done.holds() {
 		done.message.finish(spec.Acked)
 	}
 	if err == nil {
@@ -48,7 +48,7 @@ func (q *Queue) Receive(ctx context.Context, done Lease, want spec.Want, dst []T
 		q.CatchUp()
 	}
 	for err == nil {
-		if dst, err = q.takeSome(ctx, &want, dst); err != nil || len(dst) > start {
+		if dst, err = q.takeSome(ctx, want, dst); err != nil || len(dst) > start {
 			break
 		}
 		switch {
@@ -84,7 +84,7 @@ func (q *Queue) takeSome(ctx context.Context, want *spec.Want, dst []Taken) ([]T
 	if q.hasSource() && q.Count(spec.Published)-q.source.fedAt >= feedCount {
 		q.feed(false) // or those who publish to it directly would starve its source
 	}
-	if want.Handled && want.Count == 1 && len(dst) == 0 && !want.Ahead && !want.Forgiven && !want.Limited {
+	if q.allowsWindows && want.OneForHandler() && len(dst) == 0 {
 		if t, ok := q.takeFromWindow(); ok {
 			return append(dst, t), nil
 		}
@@ -107,7 +107,8 @@ func (q *Queue) takeSome(ctx context.Context, want *spec.Want, dst []Taken) ([]T
 		}
 		dst, size = append(dst, Taken{}), size+int(m.body)
 		t := &dst[len(dst)-1] // filled in place, which is measurably faster
-		t.Record, t.Attempt, t.Alone = m.record, m.attempts()+1, alone
+		t.Record = m.record
+		t.Attempt, t.Alone = m.attempts()+1, alone
 		if want.Limited {
 			m.show()
 		} else {
@@ -132,23 +133,24 @@ func (q *Queue) takeSome(ctx context.Context, want *spec.Want, dst []Taken) ([]T
 // to any length. For later ones it waits only to read a block, and leaves trouble to
 // the next call.
 func (q *Queue) take(ctx context.Context, first bool) (*message, error) {
+	c := q.Core()
 	for steps, rounds := 1, 0; ; steps++ {
-		if heavy := q.Core().EntryIsLarge() || q.waitsForMemory(); heavy || steps >= core.StepsAtOnce {
+		if heavy := c.EntryIsLarge() || q.makesCopies() && c.MemoryLow(); heavy || steps >= core.StepsAtOnce {
 			if steps, rounds = 0, rounds+1; !first {
 				return nil, nil
 			}
 			var err error
 			if heavy || rounds > 4 {
-				err = q.Core().Yield(ctx)
+				err = c.Yield(ctx)
 			} else { // a short search adds little, and should not wait for the memory that publishers have filled
-				err = q.Core().Unlocked(func() {})
+				err = c.Unlocked(func() {})
 			}
 			if err := cmp.Or(err, q.Consumable()); err != nil {
 				return nil, err
 			}
 		}
 		q.CloseWindow()
-		if q.IsPaused(spec.Scope{}) {
+		if q.IsWhollyPaused() {
 			return nil, nil
 		}
 		l := q.readyLog()
@@ -171,11 +173,9 @@ func (q *Queue) take(ctx context.Context, first bool) (*message, error) {
 	}
 }
 
-// waitsForMemory reports whether memory is full, and taking messages has lately led to
-// copies of them. A queue whose messages are simply acked never waits for a checkpoint.
-func (q *Queue) waitsForMemory() bool {
-	return (q.hasSource() || !q.Core().IsCheckpointed(q.copiedAt)) && q.Core().MemoryLow()
-}
+// makesCopies reports whether taking messages has lately led to copies of them, and so must wait
+// while memory is low. A queue whose messages are simply acked never waits for a checkpoint.
+func (q *Queue) makesCopies() bool { return q.hasSource() || !q.Core().IsCheckpointed(q.copiedAt) }
 
 // next returns the log's next message, or nil if it only made progress towards one. With report,
 // it settles what is damaged, and returns the error for the caller.
@@ -243,7 +243,7 @@ func (m *message) deliverable() bool {
 	case (m.wasLeased || m.log.isRedelivery()) && q.Spec().Retry.Exhausted(m.attempts()):
 		m.giveUp(deadletter.Exhausted, "the process stopped during its last attempt, or MaxAttempts was lowered")
 	case len(q.running) > 0 && m.followsRun():
-	case !m.passesTenant():
+	case m.log.lane.tenant == nil && !m.passesTenant():
 	default:
 		return true
 	}

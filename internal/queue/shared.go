@@ -6,6 +6,7 @@ import (
 
 	"github.com/millrace/millrace/internal/deadletter"
 	"github.com/millrace/millrace/internal/quarantine"
+	"github.com/millrace/millrace/internal/window"
 )
 
 // Catalog is the rest of the broker, as a queue needs it.
@@ -26,9 +27,8 @@ type Shared struct {
 	freeMessages pool[message]
 	freeLocks    pool[memoryLock]
 
-	openWindows  []*window
-	spareWindows pool[window]
-	journalled   map[*priorityLog]journalledWindow // the open windows of the entries that were replayed
+	windows      *window.Set
+	spareWindows pool[prefetch]
 
 	cached     []*priorityLog // those whose cursor holds a stored block, oldest first
 	blockBytes int64
@@ -41,8 +41,8 @@ type Shared struct {
 }
 
 // NewShared returns the Shared of a broker that has no queues yet.
-func NewShared(catalog Catalog, gate *quarantine.Gate) *Shared {
-	return &Shared{catalog: catalog, gate: gate, journalled: map[*priorityLog]journalledWindow{}, blocking: map[*Queue]bool{}, wasteful: map[*Queue]bool{}}
+func NewShared(catalog Catalog, gate *quarantine.Gate, windows *window.Set) *Shared {
+	return &Shared{catalog: catalog, gate: gate, windows: windows, blocking: map[*Queue]bool{}, wasteful: map[*Queue]bool{}}
 }
 
 // BlockBytes is the memory of the stored blocks that queues have read.

@@ -157,11 +157,11 @@ func (q *Queue) Apply(o *op.Op) bool {
 	case o.Code == op.SettleRange && inLog && b <= l.Next:
 		l.settleRange(a, b)
 	case o.Code == op.OpenWindow && inLog:
-		q.shared.journalled[l] = journalledWindow{first: a, began: b, line: int(c)}
+		q.shared.windows.Opened(l, a, b, c)
 	case o.Code == op.CountParked:
 		l.countParked(a)
 	case o.Code == op.CloseWindow:
-		delete(q.shared.journalled, l)
+		q.shared.windows.Closed(l)
 	default:
 		return false
 	}

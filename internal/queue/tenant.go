@@ -75,10 +75,10 @@ func (t *tenant) review() {
 	q.Wake()
 }
 
-// passesTenant reports whether m's tenant lets it go now. If not, it is held.
+// passesTenant reports whether the tenant of a shared lane's message lets it go now. If not, it is held.
 func (m *message) passesTenant() bool {
 	q := m.log.queue
-	if m.log.lane.tenant != nil || len(q.tenants) == 0 {
+	if len(q.tenants) == 0 {
 		return true
 	}
 	t := q.tenants[m.record.Envelope().Tenant]

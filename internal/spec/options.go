@@ -81,6 +81,11 @@ type Want struct {
 	Limited  bool // they wait for a rate limiter: a queue only shows them, and a group awaits Begin
 }
 
+// OneForHandler reports whether w asks for just what a prefetch window gives.
+func (w *Want) OneForHandler() bool {
+	return w.Handled && w.Count == 1 && !w.Ahead && !w.Forgiven && !w.Limited
+}
+
 // MaxBytes is Bytes, or its default.
 func (w *Want) MaxBytes() int {
 	if w.Bytes == 0 {

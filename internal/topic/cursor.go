@@ -25,6 +25,9 @@ type Cursor struct {
 type CursorOwner interface {
 	// Wake is called when the partition has new records.
 	Wake()
+
+	// CloseWindow is called before records are removed that the cursor has yet to pass.
+	CloseWindow()
 }
 
 // MaxLoadedCursors bounds the blocks that one reader keeps between turns.
@@ -52,6 +55,21 @@ func (c *Cursor) Ready() bool {
 		p.Fill(&c.Cursor, p.Visible())
 	}
 	return c.Loaded()
+}
+
+// AllowsWindow reports whether c gives each record of its block as it is, and its commits change
+// nothing else.
+func (c *Cursor) AllowsWindow() bool {
+	return c.sub.topic.allowsWindows && c.sub.filter == nil && len(c.partition.removals) == 0
+}
+
+// closeWindows is called before records are removed that lie before an offset.
+func (p *Partition) closeWindows(before int64) {
+	for _, sub := range p.topic.subscriptions {
+		if c := sub.cursors[p.Index()]; c.Offset() < before {
+			c.owner.CloseWindow()
+		}
+	}
 }
 
 // Load readies c, as core.Log.Load does. It passes over what was removed or is damaged,
@@ -110,7 +128,7 @@ func (c *Cursor) Next() (int64, segment.Record) {
 // SetCommitted journals the committed offset. Retention is left to the caller.
 func (c *Cursor) SetCommitted(offset int64) {
 	reader := c.sub.reader
-	reader.Core().Entry().Add(op.Commit, int64(reader.ID()), int64(c.partition.ID), offset, offset-c.committed)
+	reader.Core().Entry().Add4(op.Commit, int64(reader.ID()), int64(c.partition.ID), offset, offset-c.committed)
 	c.committed = offset
 	reader.Touch()
 }

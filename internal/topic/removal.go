@@ -38,6 +38,7 @@ func parseRemoval(stored core.Removal) (r *removal, ok bool) {
 // remove journals a removal by compaction or erasure, and has the cleaner carry it out unless the
 // caller does.
 func (p *Partition) remove(code op.Code, r *removal) {
+	p.closeWindows(p.Next)
 	t, count := p.topic, r.offsets.Count(p.Start, p.Next)
 	t.Core().Entry().Add(code, int64(p.ID), r.Examined)
 	t.Core().Entry().Bytes(r.Offsets)

@@ -28,6 +28,7 @@ const (
 
 // trim removes the records before start.
 func (p *Partition) trim(start int64) {
+	p.closeWindows(start)
 	p.topic.Core().Entry().Add(op.Trim, int64(p.ID), start)
 	p.topic.AddDerived(spec.Removed, start-p.Start)
 	p.Start, p.oldest = start, 0

@@ -24,6 +24,7 @@ type Topic struct {
 	nextKeyless   int             // the partition for the next message with no key
 	subscriptions []*Subscription // of the groups and queues that read it now
 	tailing       core.Waitlist   // the Readers that wait for new records
+	allowsWindows bool
 
 	newest     map[keyHash]spec.Position // a cache of the key index, for the keys that have been asked for
 	prefetches int64
@@ -87,6 +88,7 @@ func (t *Topic) Configure(old *spec.Spec) {
 	for _, sub := range t.subscriptions {
 		sub.grow()
 	}
+	t.allowsWindows = t.Core().FastPaths() && windowsHandle(t.Spec())
 }
 
 // shape keeps segments small enough for retention to be exact, and blocks small
@@ -161,6 +163,14 @@ func (t *Topic) TakesWholeBatches() bool {
 		Durability: s.Durability, Codec: s.Codec, Partitions: s.Partitions, IndexKeys: s.IndexKeys, IndexSpace: s.IndexSpace,
 		MaxAge: s.MaxAge, DropRead: s.DropRead, TombstoneAge: s.TombstoneAge,
 		MaxBytes: s.MaxBytes, KeepUnread: s.KeepUnread && s.MaxBytes == 0, // together they refuse publishes
+	})
+}
+
+// windowsHandle reports whether a topic has only settings under which it does nothing on a commit.
+func windowsHandle(s *spec.Spec) bool {
+	return s.SetsOnly(spec.Spec{
+		Durability: s.Durability, Codec: s.Codec, Partitions: s.Partitions, IndexKeys: s.IndexKeys, IndexSpace: s.IndexSpace,
+		MaxAge: s.MaxAge, MaxBytes: s.MaxBytes, Compact: s.Compact, TombstoneAge: s.TombstoneAge, DedupWindow: s.DedupWindow,
 	})
 }
 

@@ -50,7 +50,7 @@ func (t *throttle) take(p *pool, want spec.Want, batch []queue.Taken) ([]queue.T
 		}
 		allowed := want
 		allowed.Count, allowed.NoWait, allowed.Limited = count, true, false
-		if batch, err = t.queue.Receive(p.taking, queue.Lease{}, allowed, batch); !errors.Is(err, errs.ErrEmpty) {
+		if batch, err = t.queue.Receive(p.taking, queue.Lease{}, &allowed, batch); !errors.Is(err, errs.ErrEmpty) {
 			return batch, err
 		}
 	}
@@ -62,7 +62,7 @@ const fillChecks = 16
 // awaitBatch waits until a batch could be taken, and returns how many messages it has.
 func (t *throttle) awaitBatch(p *pool, want spec.Want, room []queue.Taken) (count int, err error) {
 	for checks := 0; err == nil; checks++ {
-		if room, err = t.queue.Receive(p.taking, queue.Lease{}, want, room[:0]); err != nil {
+		if room, err = t.queue.Receive(p.taking, queue.Lease{}, &want, room[:0]); err != nil {
 			break
 		}
 		size, alone := 0, room[0].Alone

@@ -29,7 +29,7 @@ func Queue(ctx context.Context, q *queue.Queue, opts Options, newHandler func() 
 				_ = done.Ack() // it fails if there is none, or the handler has settled it
 				taken, err = limited.take(p, want, nil)
 			} else {
-				taken, err = q.Receive(p.taking, done, want, room[:0])
+				taken, err = q.Receive(p.taking, done, &want, room[:0])
 			}
 			if done = (queue.Lease{}); err != nil {
 				err = p.passOver(err)
@@ -97,7 +97,7 @@ func (q *queueSupply) take(ctx context.Context, want spec.Want, batch []queue.Ta
 	if want.Limited {
 		batch, err = q.limited.take(q.pool, want, batch)
 	} else {
-		batch, err = q.Receive(ctx, queue.Lease{}, want, batch)
+		batch, err = q.Receive(ctx, queue.Lease{}, &want, batch)
 	}
 	q.complete = want.Limited || len(batch) > 0 && batch[0].Alone
 	return batch, err

@@ -1,0 +1,165 @@
+// Package window lets handlers work through a backlog without the broker's lock. It changes
+// nothing durable but ack bitmaps.
+//
+// A prefetch window is the next few records of a log, which handlers take in order. Each step sets
+// bits in an ack bitmap in the staging file, so it survives a crash. To the rest of the engine those
+// records are still unread. So whatever changes them, or counts on them, first closes the window,
+// and its owner then journals what has happened. So does each flush and each checkpoint. Whatever
+// only looks at them adds the window's progress.
+package window
+
+import (
+	"cmp"
+	"math/bits"
+	"slices"
+	"sync"
+
+	"github.com/millrace/millrace/internal/core"
+	"github.com/millrace/millrace/internal/journal"
+	"github.com/millrace/millrace/internal/log"
+	"github.com/millrace/millrace/segment"
+)
+
+// Bits is how many an ack bitmap has. What each stands for is up to the window's owner.
+const Bits = journal.BitmapBits
+
+// Owner is the queue's log, or the group's partition, that is read through a window.
+type Owner interface {
+	// CloseWindow calls Set.Close, and journals what became of the window.
+	CloseWindow()
+
+	// RecoverWindow journals what the bits of a window say, which was open from an offset on when
+	// the process died, and that it is closed.
+	RecoverWindow(first int64, bits journal.Bits) error
+}
+
+// Window is a prefetch window. The zero value is closed.
+type Window struct {
+	sync.Mutex // guards what Take changes
+
+	First int64 // the offset of the first record
+	Taken int
+
+	limit  int
+	cursor log.Cursor
+	bitmap journal.Bitmap
+	owner  Owner
+}
+
+// Next returns the record for Take, or nil if there is none. It needs w's lock.
+func (w *Window) Next() segment.Record {
+	if w.Taken < w.limit {
+		if offset, r := w.cursor.Next(); offset == w.First+int64(w.Taken) {
+			return r
+		}
+	}
+	return nil
+}
+
+// Take takes what Next has returned if it is wanted, and sets two bits, which may be the same. If not,
+// the window gives no more, and the ordinary path will come to the same record. It needs w's lock.
+func (w *Window) Take(wanted bool, a, b int) bool {
+	if !wanted || w.bitmap.Set(a, b) != nil {
+		w.limit = 0
+		return false
+	}
+	w.Taken++
+	return true
+}
+
+// Stop ends the taking of records. Unlike closing, it adds nothing to the entry.
+func (w *Window) Stop() {
+	w.Lock()
+	defer w.Unlock()
+	w.limit = 0
+}
+
+const (
+	// MinRecords is the least for which a window saves more than it costs.
+	MinRecords = 4
+
+	cooldown = 64
+)
+
+// Cooldown has a reader do without windows for a while after one that was closed too soon, as
+// happens when handlers settle their own messages.
+type Cooldown int
+
+// Over counts a record that is being handed out, and reports whether a window may open for it.
+func (c *Cooldown) Over() bool {
+	if *c == 0 {
+		return true
+	}
+	*c--
+	return false
+}
+
+// Set is the windows of one broker.
+type Set struct {
+	core       *core.Core
+	open       []*Window
+	lines      uint64 // a bit for each line of the staging file that is in use
+	journalled map[Owner]journalled
+}
+
+// journalled is an open window as the replayed entries have it.
+type journalled struct {
+	first, began int64
+	line         int
+}
+
+// NewSet returns one with no window.
+func NewSet(c *core.Core) *Set { return &Set{core: c, journalled: map[Owner]journalled{}} }
+
+// HasRoom reports whether another window can open.
+func (s *Set) HasRoom() bool { return len(s.open) < journal.BitmapLines }
+
+// Open opens w on at most limit records of a cursor's block. Before any is taken, the owner commits an
+// operation with the position and the line that Open returns. It needs w's lock.
+func (s *Set) Open(w *Window, owner Owner, at *log.Cursor, limit int) (began, line int64) {
+	w.First, w.Taken, w.limit, w.cursor, w.owner = at.Offset(), 0, limit, *at, owner
+	w.bitmap = s.core.BeginBitmap(bits.TrailingZeros64(^s.lines))
+	s.open, s.lines = append(s.open, w), s.lines|1<<w.bitmap.Line
+	return w.bitmap.Began, int64(w.bitmap.Line)
+}
+
+// Close ends w, and starts its reader's cooldown if it has not paid. It needs w's lock.
+func (s *Set) Close(w *Window, c *Cooldown) {
+	if w.Taken < MinRecords {
+		*c = cooldown
+	}
+	w.limit, w.cursor, w.owner = 0, log.Cursor{}, nil
+	s.open, s.lines = slices.DeleteFunc(s.open, func(o *Window) bool { return o == w }), s.lines&^(1<<w.bitmap.Line)
+	s.core.EndBitmap()
+}
+
+// StopAll stops every window.
+func (s *Set) StopAll() {
+	for _, w := range s.open {
+		w.Stop()
+	}
+}
+
+// CloseAll has the owner of every window close it.
+func (s *Set) CloseAll() {
+	for len(s.open) > 0 {
+		s.open[0].owner.CloseWindow()
+	}
+}
+
+// Opened is told of a replayed operation that opens a window, and Closed of one that closes it.
+func (s *Set) Opened(owner Owner, first, began, line int64) {
+	s.journalled[owner] = journalled{first, began, int(line)}
+}
+
+// Closed reverses Opened.
+func (s *Set) Closed(owner Owner) { delete(s.journalled, owner) }
+
+// Recover closes the windows that were open when the journal ended.
+func (s *Set) Recover(end journal.End) (err error) {
+	for owner, w := range s.journalled {
+		err = cmp.Or(err, owner.RecoverWindow(w.first, end.Bits(w.line, w.began)))
+	}
+	clear(s.journalled)
+	return err
+}
