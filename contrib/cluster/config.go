@@ -34,6 +34,9 @@ type Config struct {
 
 	// Peers has each node's ID and host:port, this one's too. The cluster is founded once all
 	// of them are running with the same Peers. After that only Add and Remove change it.
+	//
+	// A node that is alone in Peers founds a cluster whenever its directory is empty, so it
+	// cannot be in a larger one. To grow its cluster, first start it with more Peers, or with Join.
 	Peers map[string]string
 
 	// Join makes a node that founds nothing, and waits for [Node.Add].

@@ -9,11 +9,17 @@ import (
 	"os"
 	"slices"
 	"time"
+
+	"github.com/millrace/millrace"
 )
 
 // A cluster is founded by one node, and only when every node of Peers has said that it has
 // joined none. A majority is not enough: two of three that have lost their disks must not
 // begin again while the third has the data.
+//
+// A node whose Peers name only itself has nobody to ask, and once it is wiped nothing tells it
+// from a new node. Waiting for a call would only be a guess. So it founds at once, and is never
+// in a cluster with others while it has that setting.
 
 var errFounding = errors.New("the node is founding a cluster")
 
@@ -24,11 +30,27 @@ func (c *Config) founders() (all members) {
 	return all
 }
 
+// checkCompany returns an error if this node must not be in a cluster with the named one.
+func (c *Config) checkCompany(name string) error {
+	if c.Join || len(c.Peers) > 1 || name == c.ID {
+		return nil
+	}
+	return fmt.Errorf("%w: node %q cannot be in a cluster with node %q while its Peers name only itself, since it would found a second "+
+		"cluster if it lost its directory; start it with the other nodes in Peers, or with Join", millrace.ErrConflict, c.ID, name)
+}
+
+// checkMembers is checkCompany for each member. It expects the lock.
+func (in *instance) checkMembers() error {
+	for _, m := range in.members {
+		if err := in.cfg.checkCompany(m.Name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // runFounder ends the instance once it is for this node to found the cluster.
 func (in *instance) runFounder() {
-	if len(in.cfg.Peers) == 1 { // it has nobody to ask, so a cluster that it has forgotten gets time to call
-		sleep(in.ctx, in.cfg.silence())
-	}
 	var previous members
 	for began := time.Now(); in.ctx.Err() == nil; sleep(in.ctx, 2*in.cfg.tick()) {
 		var mayFound, called bool

@@ -73,7 +73,11 @@ func (n *Node) newInstance() (*instance, error) {
 	}
 	in.mayFound = in.blank() && !n.cfg.Join && !exists(n.dir.retired())
 	in.ctx, in.end = context.WithCancelCause(n.running)
-	in.step(in.startRaft)
+	in.step(in.startRaft) // which applies the committed changes of members
+	if in.step(func() { err = in.checkMembers() }); err != nil {
+		in.end(err)
+		return nil, errors.Join(err, in.log.Close())
+	}
 	return in, nil
 }
 
@@ -208,6 +212,10 @@ func (in *instance) runTicker() {
 	defer ticker.Stop()
 	for count := 0; in.ctx.Err() == nil; count++ {
 		in.step(func() {
+			if err := in.checkMembers(); err != nil { // a change may commit only after Start
+				in.end(err)
+				return
+			}
 			in.raft.Tick()
 			in.connect()
 			if count%5 == 0 {

@@ -19,6 +19,8 @@ import (
 // Add makes a running node a member, and returns once it has caught up and can vote. It should
 // have been started with Config.Join. For a node that is a member already, Add changes its
 // address. If Add fails after it has reached the node, that may stay a member; see Status.
+//
+// Add returns [millrace.ErrConflict] if the leader's Config.Peers names only itself.
 func (n *Node) Add(ctx context.Context, id, address string) error {
 	if err := cmp.Or(checkName(id), checkAddress(address)); err != nil {
 		return err
@@ -135,6 +137,9 @@ func (l *leadership) change(ctx context.Context, decide func() error) error {
 
 func (l *leadership) add(ctx context.Context, name, address string) error {
 	in := l.in
+	if err := in.cfg.checkCompany(name); err != nil {
+		return err
+	}
 	h, err := in.probe(ctx, name, address)
 	if err != nil {
 		return fmt.Errorf("add node %q: %w", name, err)

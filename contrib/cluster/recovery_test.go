@@ -192,6 +192,10 @@ func TestNodesAreAddedAndRemoved(t *testing.T) {
 	r.start("a")
 	r.settle()
 	sent := r.fill("")
+	Check(r.take("a").Close())
+	r.peers = nil // so that every node has Join
+	r.start("a")
+	r.settle()
 	WantErr(t, r.node("a").Remove(ctx, "a"), millrace.ErrConflict)
 	WantErr(t, r.node("a").Remove(ctx, "z"), millrace.ErrNotFound)
 	WantErr(t, r.node("a").Add(ctx, "b", "nowhere"), millrace.ErrInvalid)
@@ -204,7 +208,7 @@ func TestNodesAreAddedAndRemoved(t *testing.T) {
 	Check(r.node("c").Add(ctx, "d", r.address("d")))
 	r.wantEverywhere(sent...)
 
-	// The founder, whose Peers name only itself, is wiped, and comes back to the same cluster.
+	// The founder is wiped, and comes back to the same cluster.
 	r.kill("a")
 	r.publish("b", "without a")
 	Check(os.RemoveAll(r.dir("a")))
