@@ -18,8 +18,11 @@ func (n *Node) Lead(ctx context.Context, fn func(context.Context, *millrace.Brok
 }
 
 // View is Lead for reading, on any node: Read with Follow, tables and statistics. A follower's
-// broker is a moment behind the leader's, and refuses changes. Fn is called again whenever the
-// node changes its role or takes a new copy.
+// broker is a moment behind the leader's. Fn is called again whenever the node changes its role
+// or takes a new copy.
+//
+// Fn must make no changes. A follower's broker refuses them with [millrace.ErrInvalid], but the
+// leader's is the one that Lead gets, and carries them out.
 func (n *Node) View(ctx context.Context, fn func(context.Context, *millrace.Broker) error) error {
 	return n.attend(ctx, false, fn)
 }
