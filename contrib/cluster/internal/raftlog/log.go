@@ -40,6 +40,7 @@ type Log struct {
 	// The lock order is writing, sparing, mu.
 	writing sync.Mutex
 	tail    tail
+	fence   uint64 // the segments before this one are deleted, not reused
 
 	sparing  sync.Mutex
 	hasSpare bool

@@ -62,6 +62,8 @@ func TestAgainstAModel(t *testing.T) {
 				cut := random.Uint64N(commit - base + 1)
 				base, entries = base+cut, entries[cut:]
 				Check(l.Compact(raftlog.Base{Index: base, Term: term}))
+			case dice == 3:
+				WantEqual(t, Must(l.Fence()), last)
 			case dice < 6:
 				Check(l.Close())
 				l = Must(raftlog.Open(dir, options))
@@ -161,4 +163,34 @@ func FuzzOpen(f *testing.F) {
 		WantEqual(t, holds(l, 0, nil) || holds(l, 0, []*pb.Entry{entry(1, 1, 9)}), true)
 		Check(l.Close())
 	})
+}
+
+func TestNoFileKeepsWhatCameBeforeAFence(t *testing.T) {
+	const secret = "erased"
+	for _, dropped := range []uint64{0, 30, 40} { // of the 40 entries, before the fence
+		dir, term := t.TempDir(), uint64(1)
+		l := create(dir)
+		save := func(from, to uint64, data []byte) {
+			for index := from; index <= to; index++ {
+				Check(l.Save(&pb.HardState{Term: &term, Commit: &index}, []*pb.Entry{{Index: new(index), Term: &term, Data: data}}))
+			}
+		}
+		leaks := func() (n int) {
+			for _, f := range Must(os.ReadDir(dir)) {
+				n += bytes.Count(Must(os.ReadFile(filepath.Join(dir, f.Name()))), []byte(secret))
+			}
+			return n
+		}
+		save(1, 40, bytes.Repeat([]byte(secret), 30))
+		Check(l.Compact(raftlog.Base{Index: dropped, Term: term}))
+		WantEqual(t, leaks() > 0, true)
+		WantEqual(t, Must(l.Fence()), 40)
+		save(41, 50, make([]byte, 200))
+		Check(l.Compact(raftlog.Base{Index: 40, Term: term}))
+		WantEqual(t, leaks(), 0)
+		Check(l.Close())
+		l = Must(raftlog.Open(dir, options))
+		WantEqual(t, len(Must(l.Entries(41, 51, math.MaxUint64))), 10)
+		Check(l.Close())
+	}
 }

@@ -108,6 +108,40 @@ func (l *Log) takeSpare(t *tail) (err error) {
 	return err
 }
 
+// Fence begins a segment that holds no old bytes, and returns the index of the last entry.
+// Once the base has reached that, no file holds anything that was written before the call.
+// A log that is opened again has forgotten the fence.
+func (l *Log) Fence() (last uint64, err error) {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	if err := l.wipeSpares(); err != nil {
+		return 0, err
+	}
+	l.fence = l.tail.number + 1
+	if len(l.slots) == 0 { // the base has reached it already
+		l.mu.Lock()
+		l.summary.Oldest = l.fence
+		l.mu.Unlock()
+	}
+	if l.roll(); l.tail.err != nil {
+		return 0, l.tail.err
+	}
+	return l.last(), l.release()
+}
+
+// wipeSpares leaves one spare, full of zeros.
+func (l *Log) wipeSpares() error {
+	l.sparing.Lock()
+	defer l.sparing.Unlock()
+	for i := range maxUsed {
+		if err := os.RemoveAll(l.path(usedName(i))); err != nil {
+			return err
+		}
+	}
+	l.hasSpare = false
+	return l.prepare()
+}
+
 // release gives up the segments that are no longer needed.
 func (l *Log) release() error {
 	for l.segments[0].number < l.summary.Oldest {
@@ -115,14 +149,18 @@ func (l *Log) release() error {
 		s := l.segments[0]
 		l.segments = l.segments[1:]
 		l.mu.Unlock()
-		if err := errors.Join(s.Close(), l.recycle(l.path(segmentName(s.number)))); err != nil {
+		if err := errors.Join(s.Close(), l.recycle(s.number)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (l *Log) recycle(name string) error {
+func (l *Log) recycle(number uint64) error {
+	name := l.path(segmentName(number))
+	if number < l.fence {
+		return os.Remove(name)
+	}
 	l.sparing.Lock()
 	defer l.sparing.Unlock()
 	if l.hasSpare {
