@@ -40,6 +40,7 @@ const (
 	forRaft  purpose = "raft"
 	forCalls purpose = "calls"
 	forCopy  purpose = "copy"
+	forScrub purpose = "scrub"
 )
 
 // hello expects the lock.
@@ -199,6 +200,8 @@ func (n *Node) greet(raw net.Conn) error {
 			in.serveCalls(l)
 		case forCopy:
 			in.serveCopy(l)
+		case forScrub:
+			in.serveScrub(l, theirs)
 		}
 	})
 	return nil

@@ -25,6 +25,7 @@ type keeper struct {
 	hasLed  bool        // it was when Close began
 	idle    bool        // it has stopped for Close
 	offered *pb.Message // a snapshot that Raft will be given once the broker has reached it
+	renewal *renewal    // that a Scrub waits for
 	trouble error       // why there is no broker
 }
 
@@ -65,6 +66,7 @@ func (in *instance) keep(ctx context.Context) error {
 	}) != nil {
 		return nil
 	}
+	in.renew(ctx)
 	if err := in.catchUp(ctx, offered); err != nil || offered != nil {
 		return err
 	}
@@ -103,7 +105,7 @@ func (in *instance) follow(ctx context.Context) (l *leadership, err error) {
 		stop := true
 		in.step(func() {
 			k := &in.keeper
-			applied, k.index, stop = in.applied, r.index, k.offered != nil || in.damage != nil
+			applied, k.index, stop = in.applied, r.index, k.offered != nil || k.renewal != nil || in.damage != nil
 			if r.index < applied {
 				return
 			}

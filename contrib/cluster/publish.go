@@ -96,6 +96,8 @@ func (n *Node) execute(ctx context.Context, r *request) error {
 		return t.leadership.add(ctx, r.name, r.address)
 	case callRemove:
 		return t.leadership.remove(ctx, r.name)
+	case callScrub:
+		return t.leadership.scrub(ctx)
 	case callQueue:
 		to, err = t.broker.Queue(r.name)
 	case callTopic:

@@ -31,6 +31,7 @@ const (
 	callAdd
 	callRemove
 	callCancel // ends the context of the request with the same number
+	callScrub
 )
 
 // These are above what any broker takes, so that it is the leader that refuses a call.
@@ -69,7 +70,7 @@ func decodeRequest(frame []byte) (number uint64, r *request, err error) {
 	end := 13 + int(le.Uint32(frame[9:]))
 	r, rest := &request{kind: callKind(frame[8]), name: string(frame[13:end])}, frame[end:]
 	switch r.kind {
-	case callAdd, callRemove, callCancel:
+	case callAdd, callRemove, callCancel, callScrub:
 		r.address = string(rest)
 	case callQueue, callTopic, callExchange:
 		r.messages, err = decodeMessages(rest)
