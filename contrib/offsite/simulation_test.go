@@ -32,8 +32,8 @@ func TestSimulation(t *testing.T) {
 	life := filepath.Join(here, "testdata/simulation/life_test.go")
 	source := string(Must(os.ReadFile(overlay[life])))
 	for old, edited := range map[string]string{
-		"type simulation struct {":                       "type simulation struct { forgotten []*model",
-		"s.history, next.lockFree = []*model{next}, nil": "s.forgetAllBut(next)",
+		"type simulation struct {":   "type simulation struct { forgotten []*model",
+		"s.history = []*model{next}": "s.forgetAllBut(next)",
 	} {
 		if strings.Count(source, old) != 1 {
 			t.Fatalf("%s no longer has the line %q", overlay[life], old)

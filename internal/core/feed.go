@@ -25,6 +25,9 @@ func (c *Core) NewFeed(limit int) *Feed {
 	return f
 }
 
+// HasFeeds reports whether entries go to another copy, which may take them up to any one.
+func (c *Core) HasFeeds() bool { return len(c.feeds) > 0 }
+
 func (f *Feed) add(payload []byte) {
 	if len(f.pending) > f.limit {
 		f.interrupt()

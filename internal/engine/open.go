@@ -166,7 +166,7 @@ func (e *Engine) recover(config core.Config, root core.Root) error {
 			return err
 		}
 		return e.core.Replay(entry, e.Apply)
-	})
+	}, e.windows.AnyJournalled)
 	if err != nil {
 		return err
 	}

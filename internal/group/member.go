@@ -158,7 +158,7 @@ func (m *Member) gather(p *partition, want *spec.Want, dst []Polled) ([]Polled, 
 			count = 1
 		}
 	}
-	if want.OneForHandler() && len(dst) == 0 {
+	if want.Handled && want.OnePlain() && len(dst) == 0 {
 		if first, ok := m.openWindow(p); ok {
 			return append(dst, first), nil
 		}

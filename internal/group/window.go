@@ -30,7 +30,7 @@ func (w *prefetch) commitAndTake(done Receipt) (r segment.Record) {
 }
 
 func (w *prefetch) take() segment.Record {
-	if r := w.Next(); w.Take(r != nil && !r.HasTTL(), w.Taken, w.Taken) {
+	if r := w.Next(); r != nil && !r.IsGap() && !r.HasTTL() && w.Take(r, w.Taken, w.Taken) {
 		return r
 	}
 	return nil
@@ -69,12 +69,11 @@ func (m *Member) closeWindow() {
 		return
 	}
 	w.Lock()
-	a, taken := w.assignment, int64(w.Taken)
-	m.group.windows.Close(&w.Window, &w.cooldown)
+	a, p, taken := w.assignment, w.assignment.of, int64(w.Taken)
+	m.group.windows.Close(&w.Window, &p.Cursor.Cursor)
 	w.assignment = nil
 	w.Unlock()
-	p := a.of
-	if p.MoveTo(w.First + taken); taken > 0 {
+	if w.cooldown.Review(taken); taken > 0 {
 		p.handedOut, a.end, m.streak = p.Offset(), max(a.end, p.Offset()), m.streak+int(taken)
 	}
 	if !p.Loaded() {

@@ -21,7 +21,7 @@ import (
 // so what an earlier one left in the line reads as zero. The first value is how far
 // the stream had gone since then when a bit was last set, and the others are the
 // bits. Bits count only if the stream survived that far: after power loss, none may
-// stand without the entries that came before it.
+// stand without the entries that came before it. Replay sees to the converse.
 type Bitmap struct {
 	Line  int
 	Began int64

@@ -227,7 +227,7 @@ func TestRefusals(t *testing.T) {
 	}
 	o.must(errors.Join(o.append(1), o.flush()))
 	refused := errors.New("refused")
-	if _, err := journal.Replay(o.fs, dir, o.mark, func([]byte) error { return refused }); !errors.Is(err, refused) {
+	if _, err := journal.Replay(o.fs, dir, o.mark, func([]byte) error { return refused }, noBitmap); !errors.Is(err, refused) {
 		t.Errorf("Replay = %v, want the error of apply", err)
 	}
 }

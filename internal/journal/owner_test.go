@@ -84,11 +84,13 @@ func (o *owner) stop() {
 	}
 }
 
+func noBitmap() bool { return false }
+
 func replay(fs *faultfs.FS, mark journal.Mark) (got [][]byte, trimmed int64, err error) {
 	end, err := journal.Replay(fs, dir, mark, func(payload []byte) error {
 		got = append(got, bytes.Clone(payload))
 		return nil
-	})
+	}, noBitmap)
 	for line := range journal.BitmapLines {
 		if err == nil && end.Bits(line, mark.Position) != (journal.Bits{}) {
 			err = errors.New("a bitmap that was never begun has bits")

@@ -28,32 +28,62 @@ type End struct {
 //	a witness says that it was flushed further    damage: ErrCorrupt
 //	the staging file says that it went further    a torn tail: counted in Trimmed
 //	neither                                       the end
-func Replay(fsys vfs.FS, dir string, from Mark, apply func(payload []byte) error) (end End, err error) {
+//
+// Power loss can take the bits of a bitmap, and leave entries that came after them. So that what is
+// replayed is the state at one moment, the stream also ends where a bitmap is open, as hasBitmap
+// tells, and neither a later seal nor the staging file accounts for its bits.
+func Replay(fsys vfs.FS, dir string, from Mark, apply func(payload []byte) error, hasBitmap func() bool) (end End, err error) {
 	r := replayer{at: from, start: from.Position}
 	defer func() { err = errors.Join(err, r.close()) }()
 	if err := r.open(fsys, dir); err != nil {
 		return End{}, err
 	}
-	return r.run(apply)
-}
-
-// run applies entries until the stream ends, or is damaged.
-func (r *replayer) run(apply func(payload []byte) error) (End, error) {
-	for {
-		word, payload, ok, err := r.next()
-		if err != nil {
-			return End{}, err
-		}
-		if !ok {
-			return r.judgeEnd()
-		}
-		if word&^MaxEntryBytes == kindData {
-			if err := apply(payload); err != nil {
-				return End{}, err
+	for sure := from.Position; ; {
+		if r.at.Position >= sure && hasBitmap() {
+			if sure, end, err = r.lookAhead(); err != nil || sure <= r.at.Position {
+				return end, err
 			}
 		}
+		if ok, err := r.step(apply); err != nil {
+			return End{}, err
+		} else if !ok {
+			return r.judgeEnd()
+		}
+	}
+}
+
+// lookAhead returns the position up to which no bit is missing, and how the journal ends if that is here.
+func (r *replayer) lookAhead() (sure int64, end End, err error) {
+	here, start := r.at, r.start
+	defer func() { r.at, r.start = here, start }()
+	for {
+		word, _, ok, err := r.next()
+		if err != nil {
+			return 0, End{}, err
+		} else if !ok {
+			break
+		}
+		if r.pass(word); word&^MaxEntryBytes != kindData {
+			return r.at.Position, End{}, nil
+		}
+	}
+	if end, err = r.judgeEnd(); end.header != nil && end.Trimmed == 0 {
+		sure = r.stagedHead()
+	}
+	end.at, end.Trimmed = here, end.Trimmed+r.at.Position-here.Position
+	return sure, end, err
+}
+
+// step applies the next entry, and reports whether there is one.
+func (r *replayer) step(apply func(payload []byte) error) (ok bool, err error) {
+	word, payload, ok, err := r.next()
+	if ok && word&^MaxEntryBytes == kindData {
+		err = apply(payload)
+	}
+	if ok && err == nil {
 		r.pass(word)
 	}
+	return ok, err
 }
 
 // pass moves past the entry whose header begins with word.
@@ -158,8 +188,11 @@ func (r *replayer) judgeEnd() (End, error) {
 	if binary.LittleEndian.Uint64(r.staging[stagedEpoch:]) != r.at.Epoch {
 		return End{}, nil
 	}
-	head := int64(binary.LittleEndian.Uint64(r.staging[stagedHead:]))
-	return End{Trimmed: max(0, head-r.at.Position), at: r.at, header: r.staging[:sectorSize]}, nil
+	return End{Trimmed: max(0, r.stagedHead()-r.at.Position), at: r.at, header: r.staging[:sectorSize]}, nil
+}
+
+func (r *replayer) stagedHead() int64 {
+	return int64(binary.LittleEndian.Uint64(r.staging[stagedHead:]))
 }
 
 // window reads a file through one large buffer.

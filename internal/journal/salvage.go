@@ -41,6 +41,17 @@ func Salvage(fsys vfs.FS, dir string, from Mark, apply func(payload []byte) erro
 	}
 }
 
+// run applies entries until the stream ends, or is damaged.
+func (s *salvager) run(apply func(payload []byte) error) (End, error) {
+	for {
+		if ok, err := s.step(apply); err != nil {
+			return End{}, err
+		} else if !ok {
+			return s.judgeEnd()
+		}
+	}
+}
+
 const (
 	maxRing = 1 << 30
 

@@ -59,6 +59,17 @@ func (c *Cursor) Next() (offset int64, r segment.Record) {
 	return c.offset, nil
 }
 
+// Peek returns the next record of the block, which may be a gap, or nil at its end.
+func (c *Cursor) Peek() (r segment.Record) {
+	if c.offset < c.end {
+		r, _ = segment.Cut(c.data[c.at:])
+	}
+	return r
+}
+
+// Pass moves past the message that Peek has returned.
+func (c *Cursor) Pass(r segment.Record) { c.at, c.offset = c.at+len(r), c.offset+1 }
+
 func (c *Cursor) step() segment.Record {
 	r, rest := segment.Cut(c.data[c.at:])
 	c.at = len(c.data) - len(rest)

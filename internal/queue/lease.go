@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -110,6 +111,13 @@ func (m *message) unspent() int {
 	return 0
 }
 
+const defaultAckTimeout = 30 * time.Minute
+
+// leaseDeadline is the steady time at which a lease that begins now runs out.
+func (q *Queue) leaseDeadline() int64 {
+	return spec.Later(q.Core().Clock().Steady(), cmp.Or(q.Spec().AckTimeout, defaultAckTimeout))
+}
+
 func (m *message) setDeadline(steady int64) {
 	q := m.log.queue
 	q.deadlines.Set(&m.node, steady)
@@ -135,7 +143,7 @@ func (m *message) endLease() {
 		m.pass = nil
 	}
 	if m.node.Queued() {
-		if q.deadlines.Remove(&m.node); q.deadlines.Len() == 0 {
+		if q.deadlines.Remove(&m.node); q.deadlines.Len() == 0 && q.window.Load() == nil {
 			q.leaseAlarm.Idle()
 		}
 	}
@@ -144,6 +152,7 @@ func (m *message) endLease() {
 // timeOutLease ends the first lease to have run out, if one has. The message has waited
 // enough already, so it has no backoff.
 func (q *Queue) timeOutLease(int64) {
+	q.CloseWindow()
 	if first := q.deadlines.Min(); first != nil && first.Key() <= q.Core().Clock().Steady() {
 		first.Value.settle(func(m *message) { m.fail("it was not settled within the AckTimeout", 0) })
 	}
@@ -180,8 +189,15 @@ func (m *message) settle(fn func(*message)) {
 	}
 }
 
-// Ack removes the message. It takes the lock, as do Nack, Reject, Release and Extend.
-func (l Lease) Ack() error { return l.settle(func(m *message) { m.finish(spec.Acked) }) }
+// Ack removes the message. It may take the lock, as do Nack, Reject, Release and Extend.
+func (l Lease) Ack() error {
+	if l.queue != nil {
+		if acked, _ := l.queue.ackInWindow(l, nil); acked {
+			return nil
+		}
+	}
+	return l.settle(func(m *message) { m.finish(spec.Acked) })
+}
 
 // Nack delivers the message again after its backoff, or dead-letters it.
 func (l Lease) Nack(f retry.Failure) error {

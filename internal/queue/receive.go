@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/deadletter"
@@ -25,16 +24,17 @@ type Taken struct {
 	Run     *Run  // of a tracked job
 }
 
-const defaultAckTimeout = 30 * time.Minute
-
 // Receive acks done, unless that is zero or settled, and then appends at least one
 // message to dst. Doing both at once saves a lock and a journal entry.
 func (q *Queue) Receive(ctx context.Context, done Lease, want *spec.Want, dst []Taken) ([]Taken, error) {
 	c, start := q.Core(), len(dst)
 	err := ctx.Err()
 	if err == nil && done.message != nil {
-		if t, ok := q.ackAndTake(done); ok {
-			return append(dst, t), nil
+		more := append(dst, Taken{}) //nolint:gocritic // dst stays as it is unless a message is taken
+		if acked, taken := q.ackInWindow(done, &more[start]); taken {
+			return more, nil
+		} else if acked {
+			done = Lease{}
 		}
 	}
 	c.Lock()
@@ -84,9 +84,9 @@ func (q *Queue) takeSome(ctx context.Context, want *spec.Want, dst []Taken) ([]T
 	if q.hasSource() && q.Count(spec.Published)-q.source.fedAt >= feedCount {
 		q.feed(false) // or those who publish to it directly would starve its source
 	}
-	if q.allowsWindows && want.OneForHandler() && len(dst) == 0 {
-		if t, ok := q.takeFromWindow(); ok {
-			return append(dst, t), nil
+	if q.allowsWindows && want.OnePlain() && len(dst) == 0 && (want.Handled || !q.Core().HasFeeds()) {
+		if one := append(dst, Taken{}); q.takeFromWindow(want.Handled, &one[0]) { //nolint:gocritic // as in Receive
+			return one, nil
 		}
 	}
 	deadline, size := int64(0), 0
@@ -103,7 +103,7 @@ func (q *Queue) takeSome(ctx context.Context, want *spec.Want, dst []Taken) ([]T
 			}
 			return dst, err
 		case !want.Handled && deadline == 0:
-			deadline = spec.Later(q.Core().Clock().Steady(), cmp.Or(q.Spec().AckTimeout, defaultAckTimeout))
+			deadline = q.leaseDeadline()
 		}
 		dst, size = append(dst, Taken{}), size+int(m.body)
 		t := &dst[len(dst)-1] // filled in place, which is measurably faster

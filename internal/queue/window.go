@@ -22,20 +22,24 @@ type prefetch struct {
 	_     cpu.CacheLinePad // publishers read the fields above, and handlers write those below
 
 	window.Window
-	bytes    int64 // of the bodies taken
-	inFlight []inFlight
+	bytes    int64      // of the bodies taken
+	inFlight []inFlight // past its length lie blank messages, to be used again
 }
 
-// inFlight is a message of a window that a handler has taken and not acked. Its message
-// is blank until the window closes.
+// inFlight is a message of a window that has been taken and not acked. Its message is blank until
+// the window closes.
 type inFlight struct {
-	message *message
-	index   int
-	record  segment.Record
+	message  *message
+	index    int
+	record   segment.Record
+	deadline int64 // zero for a handler's
 }
 
 const (
 	maxWindow = window.Bits / 2
+
+	// A window grows no further once it has given this many bytes, which stay in memory until it closes.
+	maxWindowBytes = 256 << 10
 
 	// windowFlags are the fields of a message that a window knows what to do with.
 	windowFlags = segment.FlagKey | segment.FlagRoutingKey | segment.FlagID | segment.FlagTTL | segment.FlagPriority |
@@ -55,56 +59,87 @@ func windowsHandle(s *spec.Spec) bool {
 func takenBit(index int) int { return 2 * index }
 func ackedBit(index int) int { return 2*index + 1 }
 
-// ackAndTake acks done and takes the next message, if the queue's window has both. It is
-// called without the broker's lock.
-func (q *Queue) ackAndTake(done Lease) (t Taken, ok bool) {
+// ackInWindow acks a lease, if the queue's window has granted it. Given somewhere to put it, it also takes
+// the next message for a handler, if there is one. It is called without the broker's lock.
+func (q *Queue) ackInWindow(l Lease, next *Taken) (acked, taken bool) {
 	w := q.window.Load()
 	if w == nil {
-		return t, false
+		return false, false
 	}
 	w.Lock()
-	for i := 0; i < len(w.inFlight) && w.granted(done); i++ {
-		if f := &w.inFlight[i]; f.message == done.message {
-			t, ok = w.take(f, ackedBit(f.index))
+	for i := 0; i < len(w.inFlight) && w.granted(l); i++ {
+		if f := &w.inFlight[i]; uint64(f.index) == l.token-w.token {
+			if taken = next != nil && w.take(f, ackedBit(f.index), next); !taken {
+				acked = w.ack(i)
+			}
 			break
 		}
 	}
 	w.Unlock()
-	return t, ok
+	return acked || taken, taken
 }
 
 func (w *prefetch) granted(l Lease) bool { return w.token != 0 && l.token-w.token < maxWindow }
 
-// take puts the next message in f, and sets one more bit along with its own. It needs w's lock.
-func (w *prefetch) take(f *inFlight, alsoSet int) (Taken, bool) {
+// ack needs w's lock, as does take.
+func (w *prefetch) ack(i int) bool {
+	all := w.inFlight
+	if bit := ackedBit(all[i].index); !w.Mark(bit, bit) {
+		return false
+	}
+	last := len(all) - 1
+	if i != last {
+		all[i], all[last] = all[last], all[i]
+	}
+	all[last].record, w.inFlight = nil, all[:last]
+	return true
+}
+
+// take puts the next message in f and t, and sets one more bit along with its own.
+func (w *prefetch) take(f *inFlight, alsoSet int, t *Taken) bool {
 	q, index, r := w.log.queue, w.Taken, w.Next()
-	if !w.Take(r != nil && r.HasOnly(windowFlags) && !q.expired(r), alsoSet, takenBit(index)) {
-		return Taken{}, false
+	if r == nil || !r.HasOnly(windowFlags) || q.expired(r) || !w.Take(r, alsoSet, takenBit(index)) {
+		return false
 	}
 	f.index, f.record = index, r
 	w.bytes += int64(len(r.Body()))
-	return Taken{Record: r, Attempt: r.Attempts() + 1, Lease: Lease{q, f.message, w.token + uint64(index)}}, true
+	t.Record, t.Attempt = r, r.Attempts()+1
+	t.Lease = Lease{q, f.message, w.token + uint64(index)}
+	return true
 }
 
-// takeFromWindow gives a handler the next message of the queue's window, opening one if it can.
-func (q *Queue) takeFromWindow() (t Taken, ok bool) {
+// takeFromWindow takes the next message of the queue's window, and opens one if it can.
+func (q *Queue) takeFromWindow(handled bool, t *Taken) (taken bool) {
 	w := q.window.Load()
 	if w == nil {
 		w = q.openWindow()
 	}
 	if w == nil {
-		return t, false
+		return false
 	}
 	if _, err := q.Core().Commit(); err != nil {
-		return t, false
+		return false
+	}
+	deadline := int64(0)
+	if !handled {
+		deadline = q.leaseDeadline()
+		q.leaseAlarm.Set(deadline)
 	}
 	w.Lock()
-	defer w.Unlock()
-	f := inFlight{message: q.shared.freeMessages.get()}
-	if t, ok = w.take(&f, takenBit(w.Taken)); ok {
-		w.inFlight = append(w.inFlight, f)
+	if w.bytes < maxWindowBytes {
+		w.Extend(&w.log.Log, maxWindow)
 	}
-	return t, ok
+	n := len(w.inFlight)
+	w.inFlight = slices.Grow(w.inFlight, 1)
+	f := &w.inFlight[:n+1][n]
+	if f.deadline = deadline; f.message == nil {
+		f.message = q.shared.freeMessages.get()
+	}
+	if taken = w.take(f, takenBit(w.Taken), t); taken {
+		w.inFlight = w.inFlight[:n+1]
+	}
+	w.Unlock()
+	return taken
 }
 
 func (q *Queue) openWindow() *prefetch {
@@ -130,7 +165,10 @@ func (q *Queue) openWindow() *prefetch {
 // been handed out.
 func (l *priorityLog) canOpenWindow() bool {
 	q, c := l.queue, &l.cursor
-	if l.Visible()-c.Offset() < window.MinRecords || l.isRedelivery() || l.returned.Min() != nil || len(l.tried)+len(q.withheld.detained)+len(q.withheld.shown) > 0 || q.makesCopies() && q.Core().MemoryLow() {
+	if l.Visible()-c.Offset() < window.MinRecords && (!q.receivers.Empty() || q.shared.windows.IsCrowded()) {
+		return false
+	}
+	if l.isRedelivery() || l.returned.Min() != nil || len(l.tried)+len(q.withheld.detained)+len(q.withheld.shown) > 0 || q.makesCopies() && q.Core().MemoryLow() {
 		return false
 	}
 	if v := l.lane.level; l.lane != v.plain || v.turns.count > 1 || q.HasPauses() {
@@ -140,7 +178,7 @@ func (l *priorityLog) canOpenWindow() bool {
 		l.Fill(c, l.Visible())
 	}
 	at := c.Offset()
-	return c.Left() >= window.MinRecords && at >= l.Start && (at >= l.settledEnd || l.settled.Count(at, at+maxWindow) == 0)
+	return c.Loaded() && at >= l.Start && (at >= l.settledEnd || l.settled.Count(at, at+maxWindow) == 0)
 }
 
 // CloseWindow ends the queue's window, if it has one, and journals what became of it.
@@ -197,17 +235,19 @@ func (w *prefetch) close() {
 		offset := p.first + int64(f.index)
 		l.settleRange(from, offset)
 		l.link(f.message, offset, f.record)
-		f.message.lease(w.token+uint64(f.index), 0)
+		f.message.lease(w.token+uint64(f.index), f.deadline)
 		from = offset + 1
 	}
 	l.settleRange(from, p.end)
 	q.countSettled(p.acked, spec.Acked)
 	q.Add(spec.Delivered, p.acked.Count)
 	q.Core().Entry().Add(op.CloseWindow, int64(l.ID))
-	if l.cursor.MoveTo(p.end); !l.cursor.Loaded() {
+	if s.windows.Close(&w.Window, &l.cursor); !l.cursor.Loaded() {
 		l.unload()
 	}
-	s.windows.Close(&w.Window, &q.cooldown)
+	if q.cooldown.Review(p.acked.Count); q.deadlines.Len() == 0 {
+		q.leaseAlarm.Idle()
+	}
 	clear(w.inFlight)
 	w.log, w.token, w.inFlight = nil, 0, w.inFlight[:0]
 	s.spareWindows.put(w)

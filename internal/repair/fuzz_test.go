@@ -49,7 +49,7 @@ func readFixture(t testing.TB, name string) fixture {
 			_, err = journal.Replay(x.fs(), f.dir, root.Mark, func(payload []byte) error {
 				f.entries = append(f.entries, bytes.Clone(payload))
 				return nil
-			})
+			}, func() bool { return false })
 		}
 		return errors.Join(err, keys.Key(nil).Each(x.config.Store, func(key string, value []byte) error {
 			f.rows = append(f.rows, row{key, value})

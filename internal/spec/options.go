@@ -81,9 +81,9 @@ type Want struct {
 	Limited  bool // they wait for a rate limiter: a queue only shows them, and a group awaits Begin
 }
 
-// OneForHandler reports whether w asks for just what a prefetch window gives.
-func (w *Want) OneForHandler() bool {
-	return w.Handled && w.Count == 1 && !w.Ahead && !w.Forgiven && !w.Limited
+// OnePlain reports whether w asks for one message and nothing special, as a prefetch window gives.
+func (w *Want) OnePlain() bool {
+	return w.Count == 1 && !w.Ahead && !w.Forgiven && !w.Limited
 }
 
 // MaxBytes is Bytes, or its default.

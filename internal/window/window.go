@@ -33,45 +33,63 @@ type Owner interface {
 	RecoverWindow(first int64, bits journal.Bits) error
 }
 
-// Window is a prefetch window. The zero value is closed.
+// Window is a prefetch window. Its methods need its lock, but for Stop. The zero value is closed.
 type Window struct {
-	sync.Mutex // guards what Take changes
+	sync.Mutex
 
 	First int64 // the offset of the first record
 	Taken int
 
+	live   bool // bits may be set
 	limit  int
 	cursor log.Cursor
 	bitmap journal.Bitmap
 	owner  Owner
 }
 
-// Next returns the record for Take, or nil if there is none. It needs w's lock.
+// Next returns the record for Take, or nil if there is none. It may be a gap, which is not to be taken.
 func (w *Window) Next() segment.Record {
-	if w.Taken < w.limit {
-		if offset, r := w.cursor.Next(); offset == w.First+int64(w.Taken) {
-			return r
-		}
+	if !w.live || w.Taken >= w.limit {
+		return nil
 	}
-	return nil
+	return w.cursor.Peek()
 }
 
-// Take takes what Next has returned if it is wanted, and sets two bits, which may be the same. If not,
-// the window gives no more, and the ordinary path will come to the same record. It needs w's lock.
-func (w *Window) Take(wanted bool, a, b int) bool {
-	if !wanted || w.bitmap.Set(a, b) != nil {
-		w.limit = 0
+// Mark sets two bits, which may be the same. If it cannot, the ordinary path has to do the work.
+func (w *Window) Mark(a, b int) bool {
+	if w.live && w.bitmap.Set(a, b) != nil {
+		w.live = false
+	}
+	return w.live
+}
+
+// Take is Mark that also takes the record which Next has returned.
+func (w *Window) Take(r segment.Record, a, b int) bool {
+	if !w.Mark(a, b) {
 		return false
 	}
+	w.cursor.Pass(r)
 	w.Taken++
 	return true
 }
 
-// Stop ends the taking of records. Unlike closing, it adds nothing to the entry.
+// Extend gives the window the records that a log has shown since it opened, up to a number in all,
+// as far as they are in memory. It also needs the broker's lock.
+func (w *Window) Extend(l *core.Log, most int) {
+	w.limit = int(min(int64(most), l.Visible()-w.First))
+	if !w.cursor.Loaded() && w.Taken < w.limit {
+		at := w.cursor
+		if l.Fill(&at, l.Visible()); at.Offset() == w.cursor.Offset() {
+			w.cursor = at
+		}
+	}
+}
+
+// Stop ends the setting of bits. Unlike closing, it adds nothing to the entry. It takes w's lock.
 func (w *Window) Stop() {
 	w.Lock()
 	defer w.Unlock()
-	w.limit = 0
+	w.live = false
 }
 
 const (
@@ -94,6 +112,13 @@ func (c *Cooldown) Over() bool {
 	return false
 }
 
+// Review is told how many records a window has dealt with alone.
+func (c *Cooldown) Review(settled int64) {
+	if settled < MinRecords {
+		*c = cooldown
+	}
+}
+
 // Set is the windows of one broker.
 type Set struct {
 	core       *core.Core
@@ -114,21 +139,22 @@ func NewSet(c *core.Core) *Set { return &Set{core: c, journalled: map[Owner]jour
 // HasRoom reports whether another window can open.
 func (s *Set) HasRoom() bool { return len(s.open) < journal.BitmapLines }
 
+// IsCrowded reports whether the room that is left should be kept for backlogs.
+func (s *Set) IsCrowded() bool { return len(s.open) >= journal.BitmapLines/4 }
+
 // Open opens w on at most limit records of a cursor's block. Before any is taken, the owner commits an
 // operation with the position and the line that Open returns. It needs w's lock.
 func (s *Set) Open(w *Window, owner Owner, at *log.Cursor, limit int) (began, line int64) {
-	w.First, w.Taken, w.limit, w.cursor, w.owner = at.Offset(), 0, limit, *at, owner
+	w.First, w.Taken, w.live, w.limit, w.cursor, w.owner = at.Offset(), 0, true, limit, *at, owner
 	w.bitmap = s.core.BeginBitmap(bits.TrailingZeros64(^s.lines))
 	s.open, s.lines = append(s.open, w), s.lines|1<<w.bitmap.Line
 	return w.bitmap.Began, int64(w.bitmap.Line)
 }
 
-// Close ends w, and starts its reader's cooldown if it has not paid. It needs w's lock.
-func (s *Set) Close(w *Window, c *Cooldown) {
-	if w.Taken < MinRecords {
-		*c = cooldown
-	}
-	w.limit, w.cursor, w.owner = 0, log.Cursor{}, nil
+// Close ends w, and moves the owner's cursor past what has been taken. It needs w's lock.
+func (s *Set) Close(w *Window, at *log.Cursor) {
+	*at = w.cursor
+	w.live, w.cursor, w.owner = false, log.Cursor{}, nil
 	s.open, s.lines = slices.DeleteFunc(s.open, func(o *Window) bool { return o == w }), s.lines&^(1<<w.bitmap.Line)
 	s.core.EndBitmap()
 }
@@ -154,6 +180,9 @@ func (s *Set) Opened(owner Owner, first, began, line int64) {
 
 // Closed reverses Opened.
 func (s *Set) Closed(owner Owner) { delete(s.journalled, owner) }
+
+// AnyJournalled reports whether the entries so far leave a window open.
+func (s *Set) AnyJournalled() bool { return len(s.journalled) > 0 }
 
 // Recover closes the windows that were open when the journal ended.
 func (s *Set) Recover(end journal.End) (err error) {

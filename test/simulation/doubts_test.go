@@ -9,14 +9,7 @@ type doubts struct {
 	// attempt, without calling their handler. This is the most for each queue.
 	unseen [queues]int
 
-	powerLost bool
 	lowOnDisk bool // a job may have finished late, or been forgotten as it did
-}
-
-// lockFreeStep is a delivery or an ack that may exist only in an ack bitmap.
-type lockFreeStep struct {
-	ref
-	before entry
 }
 
 // resolve changes m, the state at the moment of a crash, to agree with v where it may.
@@ -35,26 +28,6 @@ func (d *doubts) resolve(m *model, v *view) {
 			*j = job{}
 		} else if d.lowOnDisk && j.outcome != 0 {
 			j.finished = max(j.finished, seen.finished)
-		}
-	}
-	if d.powerLost {
-		m.forgetLostBits(v)
-	}
-}
-
-// forgetLostBits undoes the lock-free steps that v does not show. An ack bitmap is
-// never flushed, so power loss can take it and yet leave a later entry of the journal.
-func (m *model) forgetLostBits(v *view) {
-	for _, step := range slices.Backward(m.lockFree) {
-		attempts, held := v.attempts(step.ref)
-		switch e := m.entry(step.ref); {
-		case !held:
-		case step.before.status == inFlight && e == nil:
-			m.queues[step.queue] = append(m.queues[step.queue], step.before)
-			m.acked[step.queue]--
-		case step.before.status == ready && e != nil && e.status == inFlight && attempts == step.before.attempts && e.attempts == attempts+1:
-			*e = step.before
-			m.delivered[step.queue]--
 		}
 	}
 }

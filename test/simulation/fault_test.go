@@ -104,7 +104,6 @@ func (s *simulation) crash() {
 	}
 	s.tracef("power loss")
 	s.disk, s.written = pick(s, s.disk.PowerLoss, s.disk.PowerLoss, s.disk.DropUnsynced)(), 0
-	s.doubts.powerLost = true
 	s.totals.powerCuts++
 }
 

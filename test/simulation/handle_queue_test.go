@@ -13,8 +13,7 @@ import (
 type queueConsumer struct {
 	*handlers[*millrace.Delivery]
 	queue    place
-	maxCount int  // zero for Consume
-	lockFree bool // its deliveries and acks may go through a prefetch window
+	maxCount int // zero for Consume
 	workers  []worker
 }
 
@@ -82,7 +81,6 @@ func (s *simulation) startConsumer(q place) error {
 		return nil
 	}
 	s.tracef("  consume %v with %d workers, MaxCount %d", q, workers, c.maxCount)
-	c.lockFree = !s.settings.noFastPaths && !q.ordersByKey() && c.maxCount <= 1
 	c.handlers = startHandlers(s.ctx, s.queues[q], workers, c.maxCount, false)
 	s.consumers[q], s.running = c, append(s.running, c.dismiss)
 	return s.awaitDeliveries(c, s.model().clone(), make([][]func(*model), workers))
@@ -182,7 +180,6 @@ func (s *simulation) settlements(c *queueConsumer, w worker, result error) (chan
 		changes = append(changes, func(m *model) {
 			switch {
 			case result == nil:
-				c.note(m, l)
 				m.ack(l.ref)
 			case len(live) > 1 && (errors.Is(result, errRejected) || l.queue == work && l.Attempt >= maxAttempts):
 				m.giveBack(l.ref, 0, true) // to be tried alone
@@ -194,13 +191,6 @@ func (s *simulation) settlements(c *queueConsumer, w worker, result error) (chan
 		})
 	}
 	return changes
-}
-
-// note comes before the delivery of l, and before its ack.
-func (c *queueConsumer) note(m *model, l lease) {
-	if c.lockFree {
-		m.lockFree = append(m.lockFree, lockFreeStep{l.ref, *m.entry(l.ref)})
-	}
 }
 
 // awaitDeliveries waits for a call from each of some workers. They first make the
@@ -232,7 +222,6 @@ func (s *simulation) awaitDeliveries(c *queueConsumer, after *model, changes [][
 			s.checkDelivery(after, l, rivals...)
 			after.deliver(l)
 			deliveries = append(deliveries, func(m *model) {
-				c.note(m, l)
 				m.deliver(l)
 			})
 		}

@@ -148,7 +148,7 @@ func (s *simulation) did(err error, level millrace.Durability, change func(*mode
 		return err
 	}
 	if level == millrace.Synced {
-		s.history, next.lockFree = []*model{next}, nil
+		s.history = []*model{next}
 	}
 	s.written = len(s.history) - 1
 	return nil
@@ -280,7 +280,7 @@ func (s *simulation) recognise() error {
 		s.totals.rolledBack++
 	}
 	// Whatever a process has been shown after Open survives power loss.
-	s.history, s.written, s.doubts, m.lockFree = []*model{m}, 0, doubts{}, nil
+	s.history, s.written, s.doubts = []*model{m}, 0, doubts{}
 	return nil
 }
 

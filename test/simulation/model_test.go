@@ -80,14 +80,12 @@ type model struct {
 	seen      map[sighting]record
 	rows      map[string]string
 	jobs      [len(jobIDs)]job
-	lockFree  []lockFreeStep // since the last flush that was promised
 }
 
 func newModel() *model { return &model{seen: map[sighting]record{}, rows: map[string]string{}} }
 
 func (m *model) clone() *model {
 	c := *m
-	c.lockFree = slices.Clip(m.lockFree)
 	for q := range c.queues {
 		c.queues[q] = slices.Clone(m.queues[q])
 	}

@@ -55,7 +55,6 @@ type shipping struct {
 func (s *simulation) forgetAllBut(next *model) {
 	s.forgotten = append(s.forgotten, s.history[:len(s.history)-1]...)
 	s.history = []*model{next}
-	next.lockFree = nil
 }
 
 func loseDisks(s *simulation) {
@@ -170,6 +169,6 @@ func (o *shipping) wipe() {
 	o.require(err == nil, "Restore: %v", err)
 	o.disk = o.disk.DropUnsynced()
 	o.verify()
-	o.history, o.written, o.backups, o.doubts = slices.Clone(o.states), 0, nil, doubts{unseen: o.unseen, powerLost: true}
+	o.history, o.written, o.backups, o.doubts = slices.Clone(o.states), 0, nil, doubts{unseen: o.unseen}
 	counted.wipes.Add(1)
 }
