@@ -84,8 +84,8 @@ func (r Record) fill(m *Message, h *History, body []byte) error {
 
 func (r Record) viewFields(m *Message, h *History) error {
 	f := r.fields()
-	e := f.envelope()
-	m.Key, m.RoutingKey, m.ID, m.TTL, m.Priority, m.Tenant = e.Key, e.RoutingKey, e.ID, e.TTL, e.Priority, e.Tenant
+	m.Key, m.RoutingKey, m.ID = f.text(FlagKey), f.text(FlagRoutingKey), f.text(FlagID)
+	m.TTL, m.Priority, m.Tenant = time.Duration(f.number(FlagTTL)), uint8(f.number(FlagPriority)), f.text(FlagTenant)
 	m.Tombstone = r.IsTombstone()
 	if f.has(FlagDeliverAt) {
 		m.DeliverAt = f.time()
@@ -119,12 +119,26 @@ type Envelope struct {
 
 // Envelope reads those fields alone, without allocating. The strings share
 // memory with r.
-func (r Record) Envelope() Envelope {
-	if r.flags()&(FlagDeliverAt-1|FlagTenant) == 0 {
-		return Envelope{}
+func (r Record) Envelope() (e Envelope) {
+	if r.flags()&(FlagDeliverAt-1|FlagTenant) != 0 {
+		f := r.fields()
+		f.envelope(&e)
 	}
+	return e
+}
+
+// Key is that of the Envelope, and faster to read alone.
+func (r Record) Key() string {
 	f := r.fields()
-	return f.envelope()
+	return f.text(FlagKey)
+}
+
+// ID is that of the Envelope, and faster to read alone.
+func (r Record) ID() string {
+	f := r.fields()
+	f.text(FlagKey)
+	f.text(FlagRoutingKey)
+	return f.text(FlagID)
 }
 
 // HasHeaders reports whether the message has all of these pairs. It does not
@@ -172,7 +186,7 @@ func (r Record) atHeaders() fieldReader {
 
 func (r Record) atReplyTo() fieldReader {
 	f := r.fields()
-	f.envelope()
+	f.envelope(new(Envelope))
 	for _, flag := range [...]uint16{FlagDeliverAt, FlagTime} {
 		if f.has(flag) {
 			f.timeParts()
@@ -194,23 +208,23 @@ func (r Record) fields() fieldReader {
 
 func (f *fieldReader) has(flag uint16) bool { return f.flags&flag != 0 }
 
-func (f *fieldReader) text(flag uint16) string {
-	if !f.has(flag) {
-		return ""
+func (f *fieldReader) text(flag uint16) (s string) {
+	if f.flags&flag != 0 {
+		s = f.View()
 	}
-	return f.View()
+	return s
 }
 
-func (f *fieldReader) envelope() Envelope {
-	e := Envelope{Key: f.text(FlagKey), RoutingKey: f.text(FlagRoutingKey), ID: f.text(FlagID)}
-	if f.has(FlagTTL) {
-		e.TTL = time.Duration(f.Uint())
+func (f *fieldReader) number(flag uint16) (n uint64) {
+	if f.flags&flag != 0 {
+		n = f.Uint()
 	}
-	if f.has(FlagPriority) {
-		e.Priority = uint8(f.Uint())
-	}
-	e.Tenant = f.text(FlagTenant)
-	return e
+	return n
+}
+
+func (f *fieldReader) envelope(e *Envelope) {
+	e.Key, e.RoutingKey, e.ID = f.text(FlagKey), f.text(FlagRoutingKey), f.text(FlagID)
+	e.TTL, e.Priority, e.Tenant = time.Duration(f.number(FlagTTL)), uint8(f.number(FlagPriority)), f.text(FlagTenant)
 }
 
 // headers reads the headers, and returns like in place of an equal map.

@@ -72,7 +72,7 @@ func checkRecord(t *testing.T, m segment.Message, h segment.History) {
 		m.Time = time.Unix(0, appended)
 	}
 	envelope := segment.Envelope{Key: m.Key, RoutingKey: m.RoutingKey, ID: m.ID, TTL: m.TTL, Priority: m.Priority, Tenant: m.Tenant}
-	if len(rest) > 0 || r.Envelope() != envelope || r.Appended() != appended || r.Attempts() != h.Attempts ||
+	if len(rest) > 0 || r.Envelope() != envelope || r.Key() != m.Key || r.ID() != m.ID || r.Appended() != appended || r.Attempts() != h.Attempts ||
 		r.IsTombstone() != m.Tombstone || r.HasTTL() != (m.TTL != 0) || r.IsGap() || r.Span() != 1 || !bytes.Equal(r.Body(), m.Body) ||
 		!r.HasHeaders(m.Headers) || r.HasHeaders(map[string]string{"k": "v"}) != (m.Headers != nil) ||
 		r.HasHeaders(map[string]string{"k": "w"}) || r.HasHeaders(map[string]string{"absent": ""}) {

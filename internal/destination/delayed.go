@@ -48,7 +48,7 @@ func (d *Destination) Schedule(r segment.Record, due int64) Timer {
 // cancelKey returns the key that leads from the ID of a scheduled message to its timer,
 // if it has an ID.
 func (d *Destination) cancelKey(t Timer) (key string, ok bool) {
-	id := segment.Record(t.Value).Envelope().ID
+	id := segment.Record(t.Value).ID()
 	if id == "" || t.Kind() != Scheduled {
 		return "", false
 	}

@@ -92,7 +92,7 @@ func (d *Destination) CheckKey(hasKey bool) error {
 
 // Refusal returns why d cannot take a record without waiting, if so.
 func (d *Destination) Refusal(r segment.Record) error {
-	if err := d.CheckKey(r.Envelope().Key != ""); err != nil {
+	if err := d.CheckKey(r.Key() != ""); err != nil {
 		return err
 	}
 	body := int64(len(r.Body()))

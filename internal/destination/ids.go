@@ -47,10 +47,10 @@ func (d *Destination) RemembersIDs() bool { return d.Spec().DedupWindow > 0 && !
 // published again.
 func (d *Destination) FreeID(r segment.Record) {
 	c, window := d.Core(), d.Spec().DedupWindow
-	if window == 0 || r.Envelope().ID == "" {
+	if window == 0 || r.ID() == "" {
 		return
 	}
-	e, key, err := d.ids.Find(c.Keys(), r.Envelope().ID, c.Clock().Wall()-int64(window))
+	e, key, err := d.ids.Find(c.Keys(), r.ID(), c.Clock().Wall()-int64(window))
 	c.Fail(err)
 	if key != "" && isOf(e, r) {
 		c.Delete(key)

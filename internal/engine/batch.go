@@ -66,6 +66,7 @@ type pending struct {
 	headers   map[string]string // only on the way to an exchange
 	hasKey    bool
 	hasID     bool
+	hasTenant bool
 	priority  uint8
 }
 
@@ -128,7 +129,7 @@ func (b *batch) add(to *Entity, msgs []segment.Message, keep bool) error {
 	for i := range msgs {
 		m, p := &msgs[i], &b.messages[had+i] // filled in place, which is measurably faster
 		p.to, p.from, p.body, p.due, p.headers = to, len(b.data)-op.Prefix, len(m.Body), 0, nil
-		p.hasKey, p.hasID, p.priority = m.Key != "", m.ID != "", m.Priority
+		p.hasKey, p.hasID, p.hasTenant, p.priority = m.Key != "", m.ID != "", m.Tenant != "", m.Priority
 		if b.isScheduled(m) {
 			p.due = spec.UnixNano(m.DeliverAt)
 			b.data = appendScheduled(b.data, *m, b.now)
@@ -144,7 +145,7 @@ func (b *batch) add(to *Entity, msgs []segment.Message, keep bool) error {
 		}
 		first := &b.messages[0]
 		b.mixed = b.mixed || p.due != 0 || p.priority != first.priority || to != first.to || !b.record(p).HasOnly(wholeFlags) ||
-			len(b.messages) > 1 && m.Tenant != ""
+			len(b.messages) > 1 && (m.Tenant != "" || first.hasTenant)
 	}
 	return nil
 }

@@ -97,7 +97,7 @@ func (b *batch) unplan(s savepoint) {
 		t.RecordBytes, t.Largest = t.RecordBytes-int64(m.end-m.from), p.largest
 		amount := t.amountFor(m)
 		*amount = amount.Minus(spec.One(int64(m.body)))
-		delete(b.firstWith, dedupID{p.to, b.record(m).Envelope().ID})
+		delete(b.firstWith, dedupID{p.to, b.record(m).ID()})
 	}
 	b.placements, b.dropped = b.placements[:s.placements], b.dropped[:s.dropped]
 }
@@ -135,7 +135,7 @@ func (b *batch) place(i int, to *Entity) error {
 	}
 	if m.hasID && to.Spec().Deduplicates() && b.positions == nil && !b.replaces {
 		var err error
-		if repeats, at, err = b.deduplicate(to, b.record(m).Envelope().ID); err != nil {
+		if repeats, at, err = b.deduplicate(to, b.record(m).ID()); err != nil {
 			return err
 		}
 	}

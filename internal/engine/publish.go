@@ -265,14 +265,14 @@ func (b *batch) storePlacements() {
 			}
 		}
 		if m.hasID && to.Spec().TrackIDs {
-			to.Queue().Track(b.record(m).Envelope().ID, p.at, timer)
+			to.Queue().Track(b.record(m).ID(), p.at, timer)
 		}
 		if m.hasID && to.Spec().DedupWindow > 0 {
 			at := p.at
 			if m.due != 0 {
 				at = destination.Stamped(m.due)
 			}
-			to.destination.RememberID(b.record(m).Envelope().ID, b.now, at)
+			to.destination.RememberID(b.record(m).ID(), b.now, at)
 		}
 	}
 	for _, l := range b.runs {

@@ -17,7 +17,7 @@ const wholeFlags = segment.FlagKey | segment.FlagRoutingKey | segment.FlagID | s
 // planWhole reports whether the batch can be appended whole to each of b.targets.
 // If not, plan finds the way, or the reason why there is none.
 func (b *batch) planWhole() bool {
-	if b.mixed || len(b.messages) == 0 || len(b.messages) > 1 && b.record(&b.messages[0]).Envelope().Tenant != "" {
+	if b.mixed || len(b.messages) == 0 {
 		return false
 	}
 	switch m := &b.messages[0]; {

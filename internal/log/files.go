@@ -21,7 +21,7 @@ type openFile struct {
 	users int // readers, and the list while it is there
 }
 
-const maxOpenFiles = 32
+const maxOpenFiles = 128
 
 // readAt reads from a segment's file. It needs no lock.
 func (d *Disk) readAt(s Segment, p []byte, at int64) (int, error) {

@@ -106,7 +106,7 @@ func (l *priorityLog) readOne(offset int64, reader *log.Reader) (segment.Record,
 // with report it settles the message.
 func (m *message) reload(report bool) error {
 	l, offset := m.log, m.offset
-	r, err := l.readOne(offset, &l.queue.reader)
+	r, err := l.readOne(offset, l.ownReader())
 	switch {
 	case m.log != l || m.offset != offset || !m.bare: // it has gone meanwhile
 		return nil

@@ -61,7 +61,7 @@ func (x *auditor) readParked() error {
 	}
 	return x.Each(q.Space(), keys.Parked, func(key string, value []byte) error {
 		r, index, offset := destination.WholeRecord(value), keys.UintAt(key, keys.SpaceSize), keys.LastInt(key)
-		if !audit.Decodes(r) || r.Envelope().Key == "" || index >= maxLogs || offset < 0 || offset == spec.Never {
+		if !audit.Decodes(r) || r.Key() == "" || index >= maxLogs || offset < 0 || offset == spec.Never {
 			x.Note(audit.Doubt(q.Entity, "a message that waits for its key makes no sense"))
 			return nil
 		}

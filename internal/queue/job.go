@@ -27,7 +27,7 @@ func (q *Queue) jobID(r segment.Record) string {
 	if !q.Spec().TrackIDs {
 		return ""
 	}
-	return r.Envelope().ID
+	return r.ID()
 }
 
 // holds reports whether a message is at a place.

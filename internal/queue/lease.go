@@ -241,9 +241,9 @@ func (l Lease) Extend(fromNow time.Duration) error {
 func (q *Queue) AckAll(batch []Taken) (all bool, err error) {
 	all = true
 	err = q.Core().View(func() error {
-		for _, t := range batch {
-			if t.Lease.holds() {
-				t.Lease.AckChecked()
+		for i := range batch {
+			if l := batch[i].Lease; l.holds() {
+				l.AckChecked()
 			} else {
 				all = false
 			}

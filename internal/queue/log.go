@@ -24,8 +24,9 @@ type priorityLog struct {
 	leased     int
 
 	cursor         log.Cursor
-	blockBytes     int64    // what the cursor's block counts for in the cache
-	oldest, newest *message // the ends of the list of its messages in memory
+	reader         *log.Reader // for whoever holds the queue's loading; it goes with the block
+	blockBytes     int64       // what the cursor's block counts for in the cache
+	oldest, newest *message    // the ends of the list of its messages in memory
 	inMemory       int
 	unusual        []*message          // those of them that have had anything but one attempt, which is under way
 	pinning        *message            // the first that may still keep a block in memory

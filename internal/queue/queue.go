@@ -24,7 +24,6 @@ import (
 	"github.com/millrace/millrace/internal/destination"
 	"github.com/millrace/millrace/internal/heap"
 	"github.com/millrace/millrace/internal/job"
-	"github.com/millrace/millrace/internal/log"
 	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/internal/window"
 	"github.com/millrace/millrace/segment"
@@ -87,7 +86,6 @@ type Queue struct {
 	purging core.Semaphore
 
 	loading sync.Mutex // held by the receiver that is reading a block
-	reader  log.Reader
 }
 
 // New makes n a queue.

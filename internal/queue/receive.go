@@ -198,7 +198,7 @@ func (l *priorityLog) next(report bool) (*message, error) {
 	}
 	if !l.cursor.Loaded() {
 		if _, stored := l.Fill(&l.cursor, l.Next); stored {
-			err := l.queue.readUnlocked(func() error { return l.load(&l.queue.reader) })
+			err := l.queue.readUnlocked(func() error { return l.load(l.ownReader()) })
 			if err != nil && report {
 				err = l.lose(err)
 			}
@@ -210,7 +210,7 @@ func (l *priorityLog) next(report bool) (*message, error) {
 	return l.read(), nil
 }
 
-// readUnlocked runs read, which uses the queue's reader and lets go of the lock, or waits for
+// readUnlocked runs read, which uses a log's reader and lets go of the lock, or waits for
 // the receiver that is doing so.
 func (q *Queue) readUnlocked(read func() error) error {
 	if !q.loading.TryLock() {
@@ -221,6 +221,13 @@ func (q *Queue) readUnlocked(read func() error) error {
 	}
 	defer q.loading.Unlock()
 	return cmp.Or(read(), q.Consumable())
+}
+
+func (l *priorityLog) ownReader() *log.Reader {
+	if l.reader == nil {
+		l.reader = new(log.Reader)
+	}
+	return l.reader
 }
 
 func (l *priorityLog) load(r *log.Reader) error {

@@ -42,7 +42,7 @@ func (r *Run) cancel() {
 }
 
 func (m *message) beginRun(first bool) *Run {
-	if id := m.record.Envelope().ID; id != "" {
+	if id := m.record.ID(); id != "" {
 		m.run = &Run{id: id, first: first}
 		m.log.queue.running[id] = m
 	}
@@ -57,7 +57,7 @@ func (m *message) endRun() {
 
 // followsRun reports whether another message with m's ID is in flight. If so, m waits for that.
 func (m *message) followsRun() bool {
-	other := m.log.queue.running[m.record.Envelope().ID]
+	other := m.log.queue.running[m.record.ID()]
 	if other != nil {
 		m.unlist()
 		m.withhold(&other.run.followers)

@@ -110,6 +110,7 @@ func (s *Shared) cacheBlock(l *priorityLog) {
 			continue
 		}
 		oldest.cursor.Unload()
+		oldest.reader = nil
 		s.blockBytes, oldest.blockBytes = s.blockBytes-oldest.blockBytes, 0
 	}
 }

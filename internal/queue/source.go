@@ -137,7 +137,7 @@ func (q *Queue) hasRoomFor(r segment.Record) bool {
 // accept appends a record of the source. It keeps its time of appending, so that
 // when it expires does not depend on when it was taken.
 func (q *Queue) accept(r segment.Record, now int64, durable bool) {
-	if id := r.Envelope().ID; id != "" && q.Spec().Deduplicates() {
+	if id := r.ID(); id != "" && q.Spec().Deduplicates() {
 		_, repeat, err := q.FindID(id, now)
 		q.Core().Fail(err)
 		if repeat {

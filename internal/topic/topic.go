@@ -179,7 +179,7 @@ func (t *Topic) Place(r segment.Record, _ uint8, chosen int) *core.Log {
 	if chosen != destination.AnyPartition || len(t.partitions) == 1 {
 		return &t.partitions[max(chosen, 0)].Log
 	}
-	if key := r.Envelope().Key; key != "" {
+	if key := r.Key(); key != "" {
 		return &t.partitions[partitioner.ForKey(key, len(t.partitions))].Log
 	}
 	p := t.partitions[t.nextKeyless]

@@ -71,10 +71,13 @@ func (r *Reader) Bytes() []byte {
 }
 
 // View is Bytes as a string, for input that does not change while it is used.
-func (r *Reader) View() string {
-	b := r.Bytes()
-	if len(b) == 0 {
-		return ""
+func (r *Reader) View() (s string) {
+	if d := r.Data; len(d) > 1 && int8(d[0]) > 0 && int(d[0]) < len(d) { // most have a length of one byte
+		r.Data = d[1+d[0]:]
+		return unsafe.String(&d[1], d[0])
 	}
-	return unsafe.String(&b[0], len(b))
+	if b := r.Bytes(); len(b) > 0 {
+		s = unsafe.String(&b[0], len(b))
+	}
+	return s
 }
