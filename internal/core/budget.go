@@ -277,8 +277,7 @@ func (c *Core) maintain(m maintenance) error {
 	if m.shrink {
 		keep = min(c.sizes.checkpoint, 256<<10)
 	}
-	c.mu.Unlock()
-	c.mu.giveWay()
+	c.mu.EndTurn()
 	began := c.Clock().Steady()
 	err := c.journal.Release(keep)
 	if m.compact && err == nil {

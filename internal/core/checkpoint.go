@@ -193,7 +193,11 @@ func (c *Core) storeState(mark journal.Mark, closed bool) (stored []*Entity, err
 			return nil, err
 		}
 	}
-	if err := c.write(changes, frozen.WriteTo, &journal.Latest{Sequence: root.Sequence, Mark: mark}); err != nil {
+	fill := func(b store.Batch) error {
+		frozen.WriteTo(b) // first, since its keys are the lower, and a batch in order is cheap to sort
+		return c.disk.Write(b, changes)
+	}
+	if err := c.write(changes, fill, &journal.Latest{Sequence: root.Sequence, Mark: mark}); err != nil {
 		return nil, err
 	}
 	c.keys.Thaw()
@@ -201,18 +205,11 @@ func (c *Core) storeState(mark journal.Mark, closed bool) (stored []*Entity, err
 	return stored, nil
 }
 
-// write stores changes to logs, and then whatever more adds, in one batch. If that is a
+// write stores a batch, which fill makes from changes to logs and whatever else. If that is a
 // checkpoint, it has the journal record it. It needs c.storing, and lets go of the lock meanwhile.
-func (c *Core) write(changes []*log.Change, more func(store.Batch), checkpoint *journal.Latest) error {
-	c.mu.Unlock()
-	c.mu.giveWay()
-	err := c.config.Store.Write(func(b store.Batch) error {
-		err := c.disk.Write(b, changes)
-		if err == nil && more != nil {
-			more(b)
-		}
-		return err
-	})
+func (c *Core) write(changes []*log.Change, fill func(store.Batch) error, checkpoint *journal.Latest) error {
+	c.mu.EndTurn()
+	err := c.config.Store.Write(fill)
 	if err == nil && checkpoint != nil && c.journal != nil {
 		err = c.journal.Record(*checkpoint)
 	}
@@ -235,7 +232,7 @@ func (c *Core) reap() {
 	for _, s := range c.checkpoints.snapshots {
 		pinned = s.nextSegment
 	}
-	c.mu.Unlock()
+	c.mu.EndTurn()
 	c.disk.Reap(pinned)
 	c.mu.Lock()
 	c.budget.unreaped = pinned == 0 && c.disk.Unreaped(math.MaxUint64)

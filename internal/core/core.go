@@ -37,6 +37,7 @@ import (
 	"github.com/millrace/millrace/internal/op"
 	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/internal/store"
+	"github.com/millrace/millrace/internal/turn"
 	"github.com/millrace/millrace/internal/vfs"
 	"github.com/millrace/millrace/internal/wire"
 	"github.com/millrace/millrace/segment"
@@ -94,7 +95,7 @@ type Core struct {
 	storing sync.Mutex // held by whoever writes to the store
 
 	_           cpu.CacheLinePad // handlers read the fields above without the lock
-	mu          mutex
+	mu          turn.Mutex
 	err         error // why calls are refused: a failure, or ErrClosed
 	refuses     bool  // it is passive, or err is set
 	failure     error
@@ -122,6 +123,7 @@ func New(config Config, p Participant) (*Core, error) {
 		passive:  config.Options.ReadOnly || config.Follower,
 		sleepers: new(sync.Pool), done: signal(), draining: signal(), keys: store.NewBuffer(config.Store),
 	}
+	c.mu.Init()
 	c.refuses = c.passive
 	c.flusher.wake, c.scheduler.wake, c.checkpoints.wake = signal(), signal(), signal()
 	c.flusher.ended.L = &c.mu

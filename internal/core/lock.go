@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"math"
 	"runtime"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/millrace/millrace/internal/errs"
@@ -19,51 +17,21 @@ import (
 // whatever was read before them must be checked after: Unlocked, Wait, Yield, CatchUp,
 // Log.Load given a reader, Log.Rewrite, and every function whose name begins with Await.
 
-// mutex is a sync.Mutex that backs off before it queues. Calls hold it for a fraction
-// of a microsecond, and two processors that take turns at that pace spend most of
-// their time passing cache lines. Backing off lets the holder make several calls.
-type mutex struct {
-	sync.Mutex
-	queued atomic.Int32
-}
-
-func (m *mutex) Lock() {
-	if !m.TryLock() {
-		m.backOff()
-	}
-}
-
-func (m *mutex) backOff() {
-	for range 4 {
-		for range 6000 { // about two microseconds; it counts, since a test's clock may stand still
-		}
-		if m.TryLock() {
-			return
-		}
-	}
-	m.queued.Add(1)
-	m.Mutex.Lock()
-	m.queued.Add(-1)
-}
-
-// giveWay is for one who has unlocked, and may go on working for long. A goroutine that an unlock wakes
-// is put next on the same processor, where it could otherwise wait for a whole time slice.
-func (m *mutex) giveWay() {
-	if m.queued.Load() > 0 {
-		runtime.Gosched()
-	}
-}
-
 // Lock takes the lock.
 func (c *Core) Lock() { c.mu.Lock() }
 
 // Unlock commits the entry and lets go of the lock. It returns err, unless the broker
 // has failed and err does not say so.
 func (c *Core) Unlock(err error) error {
-	if _, failed := c.Commit(); failed != nil && !errors.Is(err, errs.ErrFailed) {
-		err = failed
-	}
+	err = c.commitAfter(err)
 	c.mu.Unlock()
+	return err
+}
+
+func (c *Core) commitAfter(err error) error {
+	if _, failed := c.Commit(); failed != nil && !errors.Is(err, errs.ErrFailed) {
+		return failed
+	}
 	return err
 }
 
@@ -114,8 +82,8 @@ func (c *Core) View(fn func() error) error {
 		c.mu.Unlock()
 		return err
 	}
-	err := c.Unlock(fn())
-	c.mu.giveWay()
+	err := c.commitAfter(fn())
+	c.mu.EndTurn()
 	return err
 }
 
@@ -144,8 +112,7 @@ func (c *Core) Unlocked(fn func()) error {
 	if _, err := c.Commit(); err != nil {
 		return err
 	}
-	c.mu.Unlock()
-	c.mu.giveWay()
+	c.mu.EndTurn()
 	fn()
 	c.mu.Lock()
 	return nil

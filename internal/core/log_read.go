@@ -39,14 +39,18 @@ func (l *Log) Load(c *log.Cursor, limit int64, r *log.Reader) error {
 // Scan visits the records in [from, to) until visit returns false. It reads under
 // the lock, so it is for short ranges.
 func (l *Log) Scan(from, to int64, visit func(offset int64, r segment.Record) bool) error {
-	var c log.Cursor
+	return l.ScanWith(new(log.Cursor), from, to, visit)
+}
+
+// ScanWith is Scan that reads no disk for the block which a cursor holds.
+func (l *Log) ScanWith(c *log.Cursor, from, to int64, visit func(offset int64, r segment.Record) bool) error {
 	for c.MoveTo(from); c.Offset() < to; {
 		if !c.Loaded() {
-			if err := l.Load(&c, to, nil); err != nil {
+			if err := l.Load(c, to, nil); err != nil {
 				return err
 			}
 		}
-		if offset, r := c.Next(); r != nil && !visit(offset, r) {
+		if offset, r := c.Next(); r != nil && (offset >= to || !visit(offset, r)) {
 			break
 		}
 	}

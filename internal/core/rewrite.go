@@ -36,7 +36,14 @@ func (l *Log) Rewrite(segments []log.Segment, atMost int64, keep func(int64, seg
 	if err := c.admitCopy(min(size, atMost)); err != nil {
 		return err
 	}
-	err := c.write([]*log.Change{l.Log.Rewrite(segments, keep)}, more, nil)
+	changes := []*log.Change{l.Log.Rewrite(segments, keep)}
+	err := c.write(changes, func(b store.Batch) error {
+		err := c.disk.Write(b, changes)
+		if err == nil && more != nil {
+			more(b)
+		}
+		return err
+	}, nil)
 	if !IsDamage(err) && !errors.Is(err, vfs.ErrNoSpace) {
 		c.Fail(err)
 	}

@@ -123,12 +123,15 @@ func (d *Destination) PauseTimers() (resume func()) {
 	}
 }
 
+// timersAtOnce keeps a step to about a quarter of a millisecond.
+const timersAtOnce = 64
+
 func (d *Destination) fireTimers(now int64) {
 	if d.timers.pauses > 0 || d.Spec().TTL > 0 && d.AwaitsDeclaration() {
 		return
 	}
 	c, t := d.Core(), &d.timers
-	due, _, err := store.Page(c.Keys(), d.firstTimerKey(), d.TimerKey(now+1, 0).String(), core.StepsAtOnce)
+	due, _, err := store.Page(c.Keys(), d.firstTimerKey(), d.TimerKey(now+1, 0).String(), timersAtOnce)
 	if len(due) > 0 {
 		t.from = due[len(due)-1].Key // firing may set earlier ones, and lower it again
 	}
@@ -144,7 +147,7 @@ func (d *Destination) fireTimers(now int64) {
 		if !ok {
 			c.Fail(fmt.Errorf("a timer of %v: %w", d, wire.ErrMalformed))
 		}
-		if work += read + int64(len(row.Value)); work >= core.BytesAtOnce || c.Failure() != nil {
+		if work += read + int64(len(row.Value)); work >= core.BytesAtOnce/4 || c.Failure() != nil {
 			t.from = min(t.from, row.Key)
 			break
 		}

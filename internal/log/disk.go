@@ -12,6 +12,7 @@ import (
 
 	"github.com/millrace/millrace/internal/keys"
 	"github.com/millrace/millrace/internal/store"
+	"github.com/millrace/millrace/internal/turn"
 	"github.com/millrace/millrace/internal/vfs"
 	"github.com/millrace/millrace/internal/wire"
 	"github.com/millrace/millrace/segment"
@@ -44,6 +45,7 @@ type Disk struct {
 	nextID   uint64
 	retired  []uint64 // replaced segments whose index the next Write deletes
 	obsolete []uint64 // segments whose files no checkpoint names any more
+	turn     turn.Turn
 	encoder  segment.Encoder
 	buffers  buffers // each writer uses them in turn
 }

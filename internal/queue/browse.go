@@ -53,12 +53,13 @@ func (q *Queue) visitRefs(ctx context.Context, start *bookmark, since map[*prior
 		return false, err
 	}
 	for _, l := range logs {
+		var w walk
 		for from = max(from, since[l]); from < ends[l]; {
 			var refs []ref
 			var page []destination.Browsed
 			var damage error
 			if err := cmp.Or(ctx.Err(), q.View(func() (err error) {
-				refs, from, err = l.scanRefs(from, ends[l])
+				refs, from, err = w.next(l, from, ends[l])
 				refs, page, damage = q.describe(refs)
 				if err = cmp.Or(err, damage); core.IsDamage(err) {
 					damage, err = l.Explain(err), nil

@@ -67,6 +67,7 @@ func (q *Queue) purgeEach() error {
 	// A key lock that passes on appends to a redelivery log, so those go last, and to their end.
 	for _, redelivery := range []bool{false, true} {
 		for _, l := range q.logs {
+			var w walk
 			for from := int64(0); err == nil && l.isRedelivery() == redelivery; {
 				end := ends[l]
 				if redelivery {
@@ -75,7 +76,7 @@ func (q *Queue) purgeEach() error {
 				if from >= end {
 					break
 				}
-				if from, err = l.purgeSome(from, end, &pace); core.IsDamage(err) {
+				if from, err = l.purgeSome(&w, from, end, &pace); core.IsDamage(err) {
 					damaged, err = true, nil
 				}
 			}
@@ -87,9 +88,8 @@ func (q *Queue) purgeEach() error {
 	return err
 }
 
-func (l *priorityLog) purgeSome(from, to int64, pace *core.Pace) (next int64, err error) {
-	l.queue.CloseWindow()
-	refs, next, err := l.scanRefs(from, to)
+func (l *priorityLog) purgeSome(w *walk, from, to int64, pace *core.Pace) (next int64, err error) {
+	refs, next, err := w.next(l, from, to)
 	var removed spec.Amount
 	for _, r := range refs {
 		if r.refresh() {

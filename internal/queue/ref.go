@@ -135,12 +135,41 @@ func (l *priorityLog) firstFrom(offset int64) *message {
 }
 
 // refsAtOnce bounds one scan, as core.BytesAtOnce does.
-const refsAtOnce = 512
+const refsAtOnce = 256
 
 // scanRefs returns the first few messages of l in [from, to), in order, and the offset at
 // which the next scan begins. It ends after a damaged block, and returns that as well.
 // It takes the messages of an open prefetch window for unread.
 func (l *priorityLog) scanRefs(from, to int64) (refs []ref, next int64, err error) {
+	return l.scanRefsWith(new(log.Cursor), from, to)
+}
+
+// walk is a pass through a log's messages that reads their blocks without the lock.
+type walk struct {
+	cursor log.Cursor
+	reader log.Reader
+}
+
+// next is scanRefs that first lets go of the lock, if it has a block to read.
+func (w *walk) next(l *priorityLog, from, to int64) (refs []ref, next int64, err error) {
+	c := &w.cursor
+	if c.MoveTo(l.firstUnread(from)); c.Offset() < to && !c.Loaded() {
+		_ = l.Load(c, to, &w.reader) // the scan meets the same error
+		if err := l.queue.Usable(); err != nil {
+			return nil, from, err
+		}
+	}
+	if c.Loaded() {
+		to = min(to, c.Offset()+c.Left())
+	}
+	return l.scanRefsWith(c, from, to)
+}
+
+func (l *priorityLog) firstUnread(from int64) int64 {
+	return l.nextUnsettled(max(from, l.cursor.Offset()))
+}
+
+func (l *priorityLog) scanRefsWith(c *log.Cursor, from, to int64) (refs []ref, next int64, err error) {
 	parked, err := l.parkedIn(from, to, refsAtOnce)
 	if len(parked) > 0 {
 		to = parked[len(parked)-1].offset + 1 // there may be more
@@ -155,7 +184,7 @@ func (l *priorityLog) scanRefs(from, to int64) (refs []ref, next int64, err erro
 			to = m.offset + 1
 		}
 	}
-	err = cmp.Or(err, l.Scan(l.nextUnsettled(max(from, l.cursor.Offset())), to, func(offset int64, r segment.Record) bool {
+	err = cmp.Or(err, l.ScanWith(c, l.firstUnread(from), to, func(offset int64, r segment.Record) bool {
 		if !l.isSettled(offset) {
 			refs = append(refs, ref{log: l, offset: offset, record: r, body: int64(len(r.Body()))})
 		}

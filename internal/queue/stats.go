@@ -1,7 +1,6 @@
 package queue
 
 import (
-	"runtime"
 	"time"
 
 	"github.com/millrace/millrace/internal/spec"
@@ -28,7 +27,7 @@ func (q *Queue) Stats(s *spec.Stats, detail bool) {
 	oldest := int64(spec.Never)
 	for i, l := range q.logs {
 		if oldest = min(oldest, l.oldestTime(&window, true)); i%logsAtOnce == logsAtOnce-1 {
-			_ = q.Core().Unlocked(runtime.Gosched) // the caller's own unlocking reports a failure
+			_ = q.Core().Unlocked(func() {}) // the caller's own unlocking reports a failure
 			window = q.windowProgress()
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cockroachdb/pebble"
 
+	"github.com/millrace/millrace/internal/turn"
 	"github.com/millrace/millrace/internal/vfs"
 )
 
@@ -190,10 +191,14 @@ func (s *snapshot) Close() (err error) {
 type batch struct {
 	changes *pebble.Batch
 	err     error
+	turn    turn.Turn
 }
 
 // fits reports whether the batch can take size more bytes.
 func (b *batch) fits(size int) bool {
+	if b.changes.Count()%256 == 255 {
+		b.turn.YieldIfOver()
+	}
 	if b.err == nil && size > maxBatchBytes-b.changes.Len() {
 		b.err = errBatchTooLarge
 	}

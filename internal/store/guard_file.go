@@ -11,6 +11,7 @@ import (
 
 	pebblefs "github.com/cockroachdb/pebble/vfs"
 
+	"github.com/millrace/millrace/internal/turn"
 	"github.com/millrace/millrace/internal/vfs"
 )
 
@@ -55,12 +56,16 @@ type writeFile struct {
 	file    vfs.File // nil if closed or never created
 	written int64
 	synced  int64
-	pending []byte // after a failure, it only grows
+	pending []byte    // after a failure, it only grows
+	turn    turn.Turn // of the flush or compaction that writes it
 }
 
 func (w *writeFile) Write(p []byte) (int, error) {
 	if w.pending = append(w.pending, p...); len(w.pending) >= writeBytes {
 		w.drain()
+	}
+	if isTable(w.name) { // Pebble holds its lock for some other files
+		w.turn.YieldIfOver()
 	}
 	return len(p), nil
 }
