@@ -78,8 +78,8 @@ func (t Target) WriteFile(name string, contents io.Reader) error {
 	return t.copy.WriteFile(name, contents)
 }
 
-// Set stores a key, and takes ownership of the value.
-func (t Target) Set(key string, value []byte) error { return t.copy.Set(key, value) }
+// Set stores a key, and takes ownership of the value. It is slow unless the keys come in order.
+func (t Target) Set(key string, value []byte) error { return t.copy.Set([]byte(key), value) }
 
 // Install makes a broker in dir out of a snapshot, which load supplies, and of the entries that
 // replay then applies, unless it is nil. The rules for dir are those of Broker.Backup: it must

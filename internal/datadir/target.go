@@ -113,7 +113,7 @@ func (t Target) fill(fill func(Target) error) error {
 }
 
 // WithStore makes the directory's store, and closes it after use.
-func (t Target) WithStore(use func(store.Store) error) error {
+func (t Target) WithStore(use func(store.OnDisk) error) error {
 	kv, err := store.Open(t.FS, t.Path(State), store.Options{})
 	if err != nil {
 		return err
@@ -122,7 +122,7 @@ func (t Target) WithStore(use func(store.Store) error) error {
 }
 
 // WithScratchStore makes a store in a subdirectory, and removes it after use.
-func (t Target) WithScratchStore(use func(store.Store) error) error {
+func (t Target) WithScratchStore(use func(store.OnDisk) error) error {
 	scratch := Target{t.Host, t.Path("salvage")}
 	if err := scratch.WithStore(use); err != nil {
 		return err

@@ -62,7 +62,7 @@ func copySnapshot(t datadir.Target, snapshot *core.Snapshot, m *meter) error {
 		}
 		return m.step("copying the checkpoint", 0, func() error {
 			return (keys.Key{}).Each(snapshot, func(key string, value []byte) error {
-				return errors.Join(to.Set(key, value), m.add(int64(len(key)+len(value))))
+				return errors.Join(to.Set([]byte(key), value), m.add(int64(len(key)+len(value))))
 			})
 		})
 	})

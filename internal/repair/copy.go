@@ -14,21 +14,20 @@ import (
 	"github.com/millrace/millrace/internal/wire"
 )
 
-// Copy is a new directory that takes the files and keys of a snapshot.
+// Copy is a new directory that takes the files and keys of a snapshot. One goroutine may give it the
+// files while another gives it the keys.
 type Copy struct {
 	target datadir.Target
-	keys   *store.Loader
+	store  func(key, value []byte) error
 	buffer []byte
 }
 
 // Load has load fill a directory with a snapshot.
 func Load(t datadir.Target, load func(*Copy) error) error {
-	return t.WithStore(func(kv store.Store) error {
-		c := &Copy{target: t, keys: store.NewLoader(kv), buffer: make([]byte, 256<<10)}
-		if err := load(c); err != nil {
-			return err
-		}
-		return c.keys.Flush()
+	return t.WithStore(func(kv store.OnDisk) error {
+		return kv.Load(func(set func(key, value []byte) error) error {
+			return load(&Copy{target: t, store: set, buffer: make([]byte, 256<<10)})
+		})
 	})
 }
 
@@ -48,10 +47,9 @@ func (c *Copy) WriteFile(name string, contents io.Reader) (err error) {
 	return f.Sync()
 }
 
-// Set stores a key of the checkpoint, and takes ownership of the value. It marks the root as
-// closed, since no journal comes with it.
-func (c *Copy) Set(key string, value []byte) error {
-	switch key {
+// Set stores a key of the checkpoint. It marks the root as closed, since no journal comes with it.
+func (c *Copy) Set(key, value []byte) error {
+	switch string(key) {
 	case core.CopyKey:
 		return nil
 	case core.RootKey:
@@ -62,5 +60,5 @@ func (c *Copy) Set(key string, value []byte) error {
 		root.Closed = true
 		value = wire.Encode(root.Layout)
 	}
-	return c.keys.Set(key, value)
+	return c.store(key, value)
 }

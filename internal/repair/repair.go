@@ -32,9 +32,9 @@ func (x *examination) repair(t datadir.Target) error {
 	if intact, err := x.withStore(func() error { return x.rebuild(t) }); intact || err != nil {
 		return err
 	}
-	return t.WithScratchStore(func(kv store.Store) error {
+	return t.WithScratchStore(func(kv store.OnDisk) error {
 		x.config.Store = kv
-		if err := x.salvageStore(); err != nil {
+		if err := x.salvageStore(kv); err != nil {
 			return err
 		}
 		return x.rebuild(t)
@@ -42,13 +42,14 @@ func (x *examination) repair(t datadir.Target) error {
 }
 
 // salvageStore fills the examination's empty store with what is left of the checkpoint.
-func (x *examination) salvageStore() error {
-	err := x.meter.step("salvaging the checkpoint", 0, func() (err error) {
-		loader := store.NewLoader(x.config.Store)
-		x.Gaps, err = store.Salvage(x.fs(), x.path(datadir.State), func(key string, value []byte) error {
-			return errors.Join(loader.Set(key, value), x.meter.add(int64(len(key)+len(value))))
+func (x *examination) salvageStore(kv store.OnDisk) error {
+	err := x.meter.step("salvaging the checkpoint", 0, func() error {
+		return kv.Load(func(set func(key, value []byte) error) (err error) {
+			x.Gaps, err = store.Salvage(x.fs(), x.path(datadir.State), func(key string, value []byte) error {
+				return errors.Join(set([]byte(key), value), x.meter.add(int64(len(key)+len(value))))
+			})
+			return err
 		})
-		return errors.Join(err, loader.Flush())
 	})
 	for _, gap := range x.Gaps {
 		x.Note(audit.Problem{File: gap.File, Detail: gap.Cause + "; what the checkpoint held there is missing or out of date", Uncertain: true})
@@ -75,7 +76,7 @@ func (x *examination) rebuild(t datadir.Target) (err error) {
 	if err := x.replay(root, stale); err != nil {
 		return err
 	}
-	return t.WithStore(func(kv store.Store) error { return x.writeCopy(t, kv) })
+	return t.WithStore(func(kv store.OnDisk) error { return x.writeCopy(t, kv) })
 }
 
 func (x *examination) writeCopy(t datadir.Target, kv store.Store) error {

@@ -39,7 +39,7 @@ type Options struct {
 // Store leaves the disk alone: Write and Compact return that first error until
 // it is opened again. Reads go on, unless a compaction may have skipped a block
 // that it could not read. A Write that failed may have been applied, as a whole.
-func Open(fsys vfs.FS, dir string, opts Options) (Store, error) {
+func Open(fsys vfs.FS, dir string, opts Options) (OnDisk, error) {
 	opts.MemoryBytes = cmp.Or(max(opts.MemoryBytes, 0), 4<<20)
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
 	d, err := open(fsys, filepath.Clean(dir), opts)

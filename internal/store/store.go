@@ -52,6 +52,15 @@ type Store interface {
 	Close() error
 }
 
+// OnDisk is the Store that Open returns.
+type OnDisk interface {
+	Store
+
+	// Load durably fills a new store with any number of keys, in bounded memory. It is fast if they
+	// come in order. Set copies what it is given. After an error the store may hold some of them.
+	Load(fill func(set func(key, value []byte) error) error) error
+}
+
 // Batch collects changes. It copies what it is given.
 type Batch interface {
 	Set(key string, value []byte)
