@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"runtime"
+	"sync"
+	"sync/atomic"
 
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/datadir"
@@ -50,6 +53,15 @@ func copySnapshot(t datadir.Target, snapshot *core.Snapshot, m *meter) error {
 		return err
 	}
 	return Load(t, func(to *Copy) error {
+		// Files wait for the disk and keys for a processor, so they are copied side by side.
+		var copied atomic.Int64
+		ctx, cancel := context.WithCancel(m.ctx)
+		result := make(chan error, 1)
+		var copier sync.WaitGroup
+		defer copier.Wait()
+		defer cancel()
+		copier.Go(func() { result <- copyKeys(ctx, to, snapshot, &copied) })
+
 		if err := m.step("copying messages", size, func() error {
 			for _, s := range files {
 				if err := copySegment(to, snapshot, s, m); err != nil {
@@ -60,12 +72,32 @@ func copySnapshot(t datadir.Target, snapshot *core.Snapshot, m *meter) error {
 		}); err != nil {
 			return err
 		}
-		return m.step("copying the checkpoint", 0, func() error {
-			return (keys.Key{}).Each(snapshot, func(key string, value []byte) error {
-				return errors.Join(to.Set([]byte(key), value), m.add(int64(len(key)+len(value))))
-			})
-		})
+		return m.step("copying the checkpoint", 0, func() error { return m.await(result, &copied) })
 	})
+}
+
+// keyBytesAtOnce is how much one scan copies. A scan keeps the broker's store from deleting files, and from closing.
+const keyBytesAtOnce = 256 << 10
+
+func copyKeys(ctx context.Context, to *Copy, snapshot *core.Snapshot, copied *atomic.Int64) error {
+	for from, end := (keys.Key{}).Range(); from < end; runtime.Gosched() { // the broker may be waiting for a processor
+		var failed error
+		rest, size := end, 0
+		err := snapshot.Scan(from, end, func(key, value []byte) bool {
+			if size >= keyBytesAtOnce {
+				rest = string(key)
+				return false
+			}
+			failed, size = to.Set(key, value), size+len(key)+len(value)
+			return failed == nil
+		})
+		if err = cmp.Or(err, failed, ctx.Err()); err != nil {
+			return err
+		}
+		from = rest
+		copied.Add(int64(size))
+	}
+	return nil
 }
 
 func copySegment(to *Copy, snapshot *core.Snapshot, s log.Segment, m *meter) error {
