@@ -45,8 +45,10 @@ type indexSum struct {
 	sum   uint64
 }
 
+var sumSeed = maphash.MakeSeed()
+
 func (s *indexSum) add(entry []byte) {
-	s.count, s.sum = s.count+1, s.sum+maphash.Bytes(keySeeds[0], entry)
+	s.count, s.sum = s.count+1, s.sum+maphash.Bytes(sumSeed, entry)
 }
 
 // checkIndex compares the key index with what the records call for. Entries to spare do no harm.

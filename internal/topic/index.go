@@ -22,6 +22,15 @@ func indexKey(space uint64, key string, partition int, offset int64) string {
 	return keys.In(space, keys.Index).Text(key).Int(int64(partition)).Int(offset).String()
 }
 
+func positionIn[K string | []byte](entry K) spec.Position {
+	return spec.Position{Partition: int(keys.UintAt(entry, len(entry)-16)), Offset: keys.LastInt(entry)}
+}
+
+// isTrimmed reports whether retention has removed a position.
+func (t *Topic) isTrimmed(at spec.Position) bool {
+	return uint(at.Partition) < uint(len(t.partitions)) && at.Offset < t.partitions[at.Partition].Start
+}
+
 // index adds the records that have been appended from an offset on.
 func (p *Partition) index(offset int64, records []byte) {
 	var serial []byte
@@ -41,7 +50,7 @@ func (p *Partition) index(offset int64, records []byte) {
 		if key := r.Envelope().Key; key != "" {
 			kv.Set(indexKey(p.topic.Spec().IndexSpace, key, p.Index(), offset), serial)
 			p.topic.known.add(key)
-			p.topic.noteNewest(key, spec.Position{Partition: p.Index(), Offset: offset})
+			p.topic.newest.Update(key, spec.Position{Partition: p.Index(), Offset: offset})
 		}
 	}
 }
@@ -131,14 +140,10 @@ func (t *Topic) lastIndexed(key string, from, to spec.Position, unlock bool) (at
 		if len(rows) == 0 {
 			continue
 		}
-		at = spec.Position{Partition: int(keys.UintAt(rows[0].Key, len(rows[0].Key)-16)), Offset: keys.LastInt(rows[0].Key)}
-		if t.CheckPartition(at.Partition) != nil || at.Offset < t.partitions[at.Partition].Start {
-			left.To = indexKey(space, key, at.Partition, 0)
-		} else if p := t.partitions[at.Partition]; p.removals.has(at.Offset) { // and so have its earlier ones
-			left.To = indexKey(space, key, at.Partition, 0)
-		} else {
+		if at = positionIn(rows[0].Key); t.holds(at) && !t.partitions[at.Partition].removals.has(at.Offset) {
 			return at, true, err
 		}
+		left.To = indexKey(space, key, at.Partition, 0) // its earlier records have gone too
 	}
 	return at, false, err
 }
@@ -162,7 +167,7 @@ func (t *Topic) pruneIndex(ctx context.Context) error {
 			break
 		}
 		for _, r := range rows {
-			if i := keys.UintAt(r.Key, len(r.Key)-16); i < uint64(len(t.partitions)) && keys.LastInt(r.Key) < t.partitions[i].Start {
+			if t.isTrimmed(positionIn(r.Key)) {
 				c.Delete(r.Key)
 			}
 		}

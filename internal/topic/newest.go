@@ -1,66 +1,44 @@
 package topic
 
 import (
-	"hash/maphash"
-
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/versions"
 )
-
-// keyHash stands for a key in the cache of newest positions, which then has nothing for the collector to scan.
-type keyHash [2]uint64
-
-var keySeeds = [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
-
-func hashOf(key string) keyHash {
-	return keyHash{maphash.String(keySeeds[0], key), maphash.String(keySeeds[1], key)}
-}
-
-// newestBytes is about what an entry of that cache takes.
-const newestBytes = 48
-
-func (t *Topic) noteNewest(key string, at spec.Position) {
-	if len(t.newest) > 0 {
-		hash := hashOf(key)
-		if _, cached := t.newest[hash]; cached {
-			t.newest[hash] = at
-		}
-	}
-}
 
 // remember adds a key to the cache. That shares the memory of the dedup filters, and takes at most half.
 func (t *Topic) remember(key string, at spec.Position) {
-	before := len(t.newest)
-	if t.Core().AddFilterBytes(0) < t.Core().Sizes().Filters/2 {
-		for hash := range t.newest { // from a random one on; two go, so that the cache can shrink
-			if delete(t.newest, hash); len(t.newest) == before-2 {
-				break
-			}
-		}
+	c, before := t.Core(), t.newest.Bytes()
+	if t.newest.IsZero() {
+		t.newest = versions.New(c.Sizes().Filters / 2)
 	}
-	if t.newest == nil {
-		t.newest = map[keyHash]spec.Position{}
-	}
-	t.newest[hashOf(key)] = at
-	t.Core().AddFilterBytes(int64(len(t.newest)-before) * newestBytes)
+	t.newest.Put(key, at, c.AddFilterBytes(0)-c.Sizes().Filters/2)
+	c.AddFilterBytes(t.newest.Bytes() - before)
 }
 
 func (t *Topic) forgetNewest() {
-	t.Core().AddFilterBytes(-int64(len(t.newest)) * newestBytes)
-	t.newest = nil
+	t.Core().AddFilterBytes(-t.newest.Bytes())
+	t.newest = versions.Cache{}
 }
 
 // beingRead is the partition of a place in the cache that Prefetch is holding. Its offset tells one call from another.
 const beingRead = -2
 
+// cached returns a key's newest position, unless the cache has none that is in the log.
 func (t *Topic) cached(key string) (at spec.Position, ok bool) {
-	at, ok = t.newest[hashOf(key)]
-	return at, ok && at.Partition != beingRead
+	at, ok = t.newest.Get(key)
+	return at, ok && (at == spec.NoPosition || t.holds(at))
+}
+
+// holds reports whether a position is between the start and the end of a partition.
+func (t *Topic) holds(at spec.Position) bool {
+	i := at.Partition
+	return 0 <= i && i < len(t.partitions) && t.partitions[i].Start <= at.Offset && at.Offset < t.partitions[i].Next
 }
 
 // Prefetch brings a key's newest position into the cache, so that Expectation.Check need not read the
 // store under the lock. It expects the lock, and lets go of it to read.
 func (t *Topic) Prefetch(key string) {
-	if _, cached := t.newest[hashOf(key)]; cached || t.checkIndexes(key) != nil || !t.known.mayHave(key) {
+	if _, cached := t.newest.Get(key); cached || t.checkIndexes(key) != nil || !t.known.mayHave(key) {
 		return
 	}
 	t.fillKnown()
@@ -68,15 +46,14 @@ func (t *Topic) Prefetch(key string) {
 	held := spec.Position{Partition: beingRead, Offset: t.prefetches}
 	t.remember(key, held)
 	all, err := t.candidates(key, true)
-	switch hash := hashOf(key); {
-	case t.newest[hash] != held: // an append or a removal has outdated what was read
+	switch at, _ := t.newest.Get(key); {
+	case at != held: // an append or a removal has outdated what was read
 	case err == nil && len(all) == 0:
-		t.newest[hash] = spec.NoPosition
+		t.newest.Update(key, spec.NoPosition)
 	case err == nil && len(all) == 1:
-		t.newest[hash] = all[0]
+		t.newest.Update(key, all[0])
 	default: // Check looks again, and reports any error
-		delete(t.newest, hash)
-		t.Core().AddFilterBytes(-newestBytes)
+		t.newest.Forget(key)
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/millrace/millrace/internal/log"
 	partitioner "github.com/millrace/millrace/internal/partition"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/versions"
 	"github.com/millrace/millrace/segment"
 )
 
@@ -25,7 +26,7 @@ type Topic struct {
 	subscriptions []*Subscription // of the groups and queues that read it now
 	tailing       core.Waitlist   // the Readers that wait for new records
 
-	newest     map[keyHash]spec.Position // a cache of the key index, for the keys that have been asked for
+	newest     versions.Cache // a cache of the key index, for the keys that have been asked for
 	prefetches int64
 	known      knownKeys
 	ends       int64        // the sum of the partitions' Next, or zero until the key index needs it

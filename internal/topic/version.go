@@ -70,7 +70,7 @@ func (t *Topic) newestByReading(ctx context.Context, key string) (newest Found, 
 func (t *Topic) candidates(key string, unlock bool) (all []spec.Position, err error) {
 	if at, cached := t.cached(key); cached && at == spec.NoPosition || !t.known.mayHave(key) {
 		return nil, nil
-	} else if cached && len(t.partitions) == 1 && at.Offset >= t.partitions[0].Start {
+	} else if cached && len(t.partitions) == 1 {
 		return []spec.Position{at}, nil
 	}
 	for before := len(t.partitions); before > 0; {
@@ -184,7 +184,7 @@ func version(at spec.Position) string {
 // newestPosition is newestIndexed that reads no record if the index agrees with what is expected.
 func (t *Topic) newestPosition(key string, expected spec.Position) (spec.Position, error) {
 	at, cached := t.cached(key)
-	if cached && at == expected && (at == spec.NoPosition || at.Offset >= t.partitions[at.Partition].Start) {
+	if cached && at == expected {
 		return at, nil
 	}
 	t.fillKnown()
