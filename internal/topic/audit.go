@@ -1,9 +1,6 @@
 package topic
 
 import (
-	"cmp"
-	"hash/maphash"
-
 	"github.com/millrace/millrace/internal/audit"
 	"github.com/millrace/millrace/internal/destination"
 	"github.com/millrace/millrace/internal/keys"
@@ -16,17 +13,17 @@ func (t *Topic) Audit(a *audit.Audit, target *Topic) error {
 	if target != nil {
 		copied = &target.Destination
 	}
-	var indexed indexSum
-	for i, p := range t.partitions {
-		l := p.audit(a, &indexed)
-		if target != nil {
-			l.Target = target.Log(i)
+	walk := func(indexed *audit.Sum) (err error) {
+		for i := 0; i < len(t.partitions) && err == nil; i++ {
+			l := t.partitions[i].audit(a, indexed)
+			if target != nil {
+				l.Target = target.Log(i)
+			}
+			err = a.Log(l)
 		}
-		if err := a.Log(l); err != nil {
-			return err
-		}
+		return err
 	}
-	if err := t.checkIndex(a, indexed); err != nil {
+	if err := a.CheckKeyIndex(func(entry []byte) bool { return t.isTrimmed(positionIn(entry)) }, walk); err != nil {
 		return err
 	}
 	if err := t.AuditTimers(a, nil); err != nil {
@@ -38,42 +35,7 @@ func (t *Topic) Audit(a *audit.Audit, target *Topic) error {
 	return t.AuditIDs(a, copied)
 }
 
-// indexSum stands for a set of the key index's entries, whatever their order. Comparing two takes one
-// scan of the index, in place of a look-up for each record.
-type indexSum struct {
-	count int64
-	sum   uint64
-}
-
-var sumSeed = maphash.MakeSeed()
-
-func (s *indexSum) add(entry []byte) {
-	s.count, s.sum = s.count+1, s.sum+maphash.Bytes(sumSeed, entry)
-}
-
-// checkIndex compares the key index with what the records call for. Entries to spare do no harm.
-func (t *Topic) checkIndex(a *audit.Audit, want indexSum) error {
-	if want.count == 0 || a.Explained() {
-		return nil
-	}
-	var got indexSum
-	var stopped error
-	from, to := keys.In(t.Spec().IndexSpace, keys.Index).Range()
-	err := t.Core().Keys().Scan(from, to, func(entry, _ []byte) bool {
-		if i := keys.UintAt(entry, len(entry)-16); i < uint64(len(t.partitions)) && keys.LastInt(entry) >= t.partitions[i].Start {
-			if got.add(entry); got.count%(1<<16) == 0 {
-				stopped = a.Advance(0)
-			}
-		}
-		return stopped == nil
-	})
-	if err = cmp.Or(stopped, err); err == nil && got.count <= want.count && got != want {
-		a.Note(audit.About(t.Entity, "its key index names %d records, and misses some of the %d that it holds", got.count, want.count))
-	}
-	return err
-}
-
-func (p *Partition) audit(a *audit.Audit, indexed *indexSum) audit.Log {
+func (p *Partition) audit(a *audit.Audit, indexed *audit.Sum) audit.Log {
 	s := p.topic.Spec()
 	entry := keys.In(s.IndexSpace, keys.Index)
 	return audit.Log{
@@ -85,7 +47,7 @@ func (p *Partition) audit(a *audit.Audit, indexed *indexSum) audit.Log {
 			}
 			if key := r.Envelope().Key; s.IndexKeys && key != "" && offset >= p.indexedFrom {
 				entry = entry[:keys.SpaceSize].Text(key).Int(int64(p.Index())).Int(offset)
-				if indexed.add(entry); a.Target != nil {
+				if indexed.Add(entry); a.Target != nil {
 					a.Keep(entry.String(), nil)
 				}
 			}
