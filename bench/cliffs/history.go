@@ -42,14 +42,42 @@ func conditionalAppends() {
 				return got
 			}
 			compare(fmt.Sprintf("%d of AppendIf round %d keys, %d at a time at %s, against Append with IndexKeys", n, count, c.writers, c.name),
-				run(func(t *millrace.Topic, last millrace.Position, m millrace.Message) ([]millrace.Position, error) {
-					return t.AppendIf(ctx, last, m)
-				}),
-				run(func(t *millrace.Topic, _ millrace.Position, m millrace.Message) ([]millrace.Position, error) {
-					return t.Append(ctx, m)
-				}), 0.5)
+				run(appendIf), run(appendAnyway), 0.5)
 		}
 	}
+}
+
+// manyVersions goes twice round more keys than the cache of versions holds. They are all on the disk at first.
+func manyVersions() {
+	n, cfg := scaled(1_000_000), millrace.TopicConfig{IndexKeys: true}
+	keys := names(n)
+	run := func(write func(*millrace.Topic, millrace.Position, millrace.Message) ([]millrace.Position, error)) (rounds [2]rate) {
+		s := newSite()
+		defer s.remove()
+		fill(s.topic(cfg), n, keyed(n))
+		s.reopen()
+		topic := s.topic(cfg)
+		for round := range rounds {
+			rounds[round] = timed(n, func() {
+				for i, key := range keys {
+					at := kit.Must(write(topic, millrace.Position{Offset: int64(round*n + i)}, millrace.Message{Key: key, Body: body}))
+					expect("offset", at[0].Offset, int64((round+1)*n+i))
+				}
+			})
+		}
+		return rounds
+	}
+	got, plain := run(appendIf), run(appendAnyway)
+	compare("AppendIf to each of 1 M stored keys after Open, at Written, against Append with IndexKeys", got[0], plain[0], 0.5)
+	compare("The second time round", got[1], plain[1], 0.5)
+}
+
+func appendIf(t *millrace.Topic, last millrace.Position, m millrace.Message) ([]millrace.Position, error) {
+	return t.AppendIf(ctx, last, m)
+}
+
+func appendAnyway(t *millrace.Topic, _ millrace.Position, m millrace.Message) ([]millrace.Position, error) {
+	return t.Append(ctx, m)
 }
 
 func lastRecord() {

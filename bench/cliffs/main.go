@@ -49,7 +49,7 @@ var rows = []row{
 	{"tenants/busy", busyTenants}, {"tenants/quiet", quietTenants}, {"tenants/behind", behindATenant},
 	{"tenfold/compaction", tenfoldCompaction}, {"tenfold/todo", tenfoldTodo}, {"tenfold/deletes", tenfoldDeletes},
 	{"seek", oneRowScan}, {"real", realMessages}, {"dedup", dedup}, {"tracking", tracking}, {"groups", manyGroups}, {"backup", indexedBackup},
-	{"history/append", conditionalAppends}, {"history/last", lastRecord},
+	{"history/append", conditionalAppends}, {"history/many", manyVersions}, {"history/last", lastRecord},
 	{"soak", soak},
 }
 
