@@ -23,7 +23,7 @@ type ReadOptions struct {
 	Key        string // only this key's records
 	Filter     Filter
 	Follow     bool   // wait for new records at the end
-	Reverse    bool   // newest first, from the end back to From, with partitions merged by time; not with Follow
+	Reverse    bool   // newest first, from the end back to From, with partitions merged by time, or for an indexed Key by arrival; not with Follow
 	CaughtUp   func() // called once, on reaching the end as it stood when Read began
 	BorrowBody bool   // faster: Body is read-only, and valid until the next record
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace/millrace/internal/errs"
 	"github.com/millrace/millrace/internal/heap"
+	"github.com/millrace/millrace/internal/keys"
 	"github.com/millrace/millrace/internal/log"
 	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/segment"
@@ -27,6 +28,7 @@ type backward struct {
 	loaded     []Found // from end on, oldest first
 	removed    removals
 	erasures   int64
+	ranked     bool // the node's key is that of the last loaded record
 	node       heap.Node[*backward]
 }
 
@@ -34,7 +36,7 @@ type backward struct {
 const reverseBytes = 8 << 20
 
 // Backwards yields the reader's records newest first: each partition's in order, merged by layout and
-// then by time of appending. After ErrGap or ErrCorrupt it can go on. It is called without the lock.
+// then by rank. After ErrGap or ErrCorrupt it can go on. It is called without the lock.
 func (r *Reader) Backwards(ctx context.Context, yield func(Found, error) bool) {
 	var newest heap.Heap[*backward]
 	var later []*backward // their next records are of an earlier layout
@@ -60,15 +62,21 @@ func (r *Reader) Backwards(ctx context.Context, yield func(Found, error) bool) {
 		for first := newest.Min(); first != nil; first = newest.Min() {
 			b := first.Value
 			if len(b.loaded) > 0 && b.erasures != r.topic.erasures.Load() {
-				b.end, b.loaded = b.loaded[len(b.loaded)-1].Offset+1, nil
+				b.end, b.loaded, b.ranked = b.loaded[len(b.loaded)-1].Offset+1, nil, false
 			}
-			if n := len(b.loaded) - 1; n >= 0 && first.Key() == -b.loaded[n].Record.Appended() {
+			if n := len(b.loaded) - 1; n >= 0 && (b.ranked || newest.Len() == 1) {
 				found := b.loaded[n]
-				if b.loaded = b.loaded[:n]; !yield(found, nil) {
+				if b.loaded, b.ranked = b.loaded[:n], false; !yield(found, nil) {
 					return
 				}
 			} else if n >= 0 {
-				newest.Set(first, -b.loaded[n].Record.Appended())
+				rank, err := r.rank(b.loaded[n])
+				if err != nil {
+					yield(Found{}, err)
+					return
+				}
+				b.ranked = true
+				newest.Set(first, -rank)
 			} else if more, err := r.loadBack(ctx, b, earlier); err != nil && (!yield(Found{}, err) || !errs.Passing(err)) {
 				return
 			} else if !more {
@@ -76,6 +84,36 @@ func (r *Reader) Backwards(ctx context.Context, yield func(Found, error) bool) {
 			}
 		}
 	}
+}
+
+// rank orders the records of different partitions, the newest highest. That is by time of appending,
+// except that one key's records go by the serial numbers in the index, as they do for Last.
+func (r *Reader) rank(f Found) (rank int64, err error) {
+	if r.opts.Key == "" {
+		return f.Record.Appended(), nil
+	}
+	t, c := r.topic, r.topic.Core()
+	var serial []byte
+	err = t.View(func() (err error) {
+		p := t.partitions[f.Partition]
+		if !t.Spec().IndexKeys || f.Offset < p.indexedFrom {
+			return nil
+		}
+		var found, unstored bool
+		entry := indexKey(t.Spec().IndexSpace, r.opts.Key, f.Partition, f.Offset)
+		if serial, found, unstored = c.UnstoredKey(entry); !unstored {
+			failed := c.Unlocked(func() { serial, found, err = c.StoredKeys().Get(entry) })
+			err = cmp.Or(failed, t.Usable(), p.Explain(err))
+		}
+		if !found { // it has just been removed, and must not hold back the rest of its partition
+			serial = keys.Key{}.Int(math.MaxInt64)
+		}
+		return err
+	})
+	if len(serial) == 0 { // it is older than any record that has one
+		return max(f.Record.Appended(), 0) - math.MaxInt64, err
+	}
+	return keys.LastInt(serial), err
 }
 
 // loadBack loads the wanted records of the block before b's end. It reports whether that has come down,

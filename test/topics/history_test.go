@@ -264,3 +264,21 @@ func TestErasingALongHistoryLeavesTheRestOfTheIndex(t *testing.T) {
 		kit.WantEqual(t, len(kit.Read(t, r.topic(), millrace.ReadOptions{Key: key})), 1000)
 	}
 }
+
+func TestReverseGivesAKeyInTheOrderOfAppendingWhateverTheClockSays(t *testing.T) {
+	everywhere(t, func(t *testing.T, r *rig) {
+		r.declare(millrace.TopicConfig{IndexKeys: true})
+		r.publish(keyed("k", "0"))
+		kit.Check(r.topic().AddPartitions(r.ctx, 2))
+		want := numbers(0, 60)
+		for i, body := range want[1:] {
+			r.Clock.Step(time.Duration(i%3-1) * time.Hour) // back, not at all, and on
+			kit.Must(r.topic().AppendTo(r.ctx, i*i%7%3, keyed("k", body), keyed("other", "")))
+		}
+		slices.Reverse(want)
+		r.acrossRestarts(func() {
+			r.wantLast("k", want[0])
+			r.wantRead(millrace.ReadOptions{Key: "k", Reverse: true}, want...)
+		})
+	})
+}
