@@ -3,6 +3,7 @@ package topic
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/millrace/millrace/internal/core"
@@ -90,16 +91,19 @@ func (u *unindexing) writeTo(b store.Batch) {
 	}
 }
 
-// skipToKey moves a cursor to the first offset before limit that has a key, and reports whether there is
-// one. It lets go of the lock to read the index. If the partition changes too much meanwhile, it
-// leaves the cursor where it is, and reports false.
+// skipToKey moves a cursor to the first offset before limit that has a key and has not been removed, and
+// reports whether there is one. It lets go of the lock to read the index. If the partition changes too much
+// meanwhile, it leaves the cursor where it is, and reports false.
 func (p *Partition) skipToKey(key string, cursor *log.Cursor, limit int64) (found bool, err error) {
 	t, c, space, compactedTo := p.topic, p.topic.Core(), p.topic.Spec().IndexSpace, p.compactedTo
 	left := store.Range{From: indexKey(space, key, p.Index(), cursor.Offset()), To: indexKey(space, key, p.Index(), limit)}
 	var rows []store.Row
-	for len(rows) == 0 && !left.Empty() {
-		view := c.ViewKeys(left, 1)
-		failed := c.Unlocked(func() { rows, left, err = c.PageKeys(&view) })
+	for page := 1; len(rows) == 0 && !left.Empty(); page = min(4*page, core.StepsAtOnce) {
+		view, removed := c.ViewKeys(left, page), p.removals
+		failed := c.Unlocked(func() {
+			rows, left, err = c.PageKeys(&view)
+			rows = slices.DeleteFunc(rows, func(r store.Row) bool { return removed.has(keys.LastInt(r.Key)) })
+		})
 		if err = cmp.Or(failed, t.Usable(), err); err != nil {
 			return false, p.Explain(err)
 		}
