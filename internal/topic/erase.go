@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math"
+	"slices"
 
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/destination"
@@ -24,50 +24,49 @@ func (t *Topic) Erase(ctx context.Context, key string) error {
 	if err := cmp.Or(t.View(t.Writable), t.eraseScheduled(ctx, key)); err != nil {
 		return err
 	}
-	var ranges []*erasure
-	extend := func() (unsearched int64) {
+	return t.Change(ctx, func() error {
+		for t.erasing[key] { // two would each find, and count, the same records
+			if err := cmp.Or(t.Core().Wait(ctx, &t.erased), t.Writable()); err != nil {
+				return err
+			}
+		}
+		t.erasing[key] = true
+		defer t.erased.WakeAll()
+		defer delete(t.erasing, key)
+		ranges, err := t.search(ctx, key)
+		for i := 0; i < len(ranges) && err == nil; i++ {
+			err = ranges[i].findLast()
+		}
+		for i := 0; i < len(ranges) && err == nil; i++ {
+			ranges[i].removeFound()
+		}
+		return err
+	})
+}
+
+// search finds a key's records in each partition, except among the last few, which are in memory.
+// It expects the lock, and lets go of it meanwhile.
+func (t *Topic) search(ctx context.Context, key string) (ranges []*erasure, err error) {
+	for round := 0; err == nil; round++ {
 		for _, p := range t.partitions[len(ranges):] {
 			ranges = append(ranges, &erasure{Partition: p, key: key})
 		}
+		unsearched, stored := int64(0), false
 		for _, e := range ranges {
 			e.from, e.to = max(e.to, e.Start), e.Next
-			unsearched += e.to - e.from
+			unsearched, stored = unsearched+e.to-e.from, stored || e.from < e.storedEnd()
 		}
-		return unsearched
-	}
-	// The last records are searched under the lock. One that stayed might have been appended on
-	// condition of those that go.
-	for round, unsearched := 0, int64(math.MaxInt64); unsearched > core.StepsAtOnce && round < maxErasureRounds; round++ {
-		err := t.View(func() error {
-			unsearched = extend()
-			return nil
+		if unsearched <= core.StepsAtOnce && !stored || round == maxErasureRounds {
+			break
+		}
+		failed := t.Core().Unlocked(func() {
+			for i := 0; i < len(ranges) && err == nil; i++ {
+				err = ranges[i].find(ctx)
+			}
 		})
-		for i := 0; i < len(ranges) && err == nil; i++ {
-			err = ranges[i].find(ctx)
-		}
-		if err != nil {
-			return err
-		}
+		err = cmp.Or(failed, err, t.Writable())
 	}
-	return t.Change(ctx, func() error {
-		extend()
-		for _, e := range ranges {
-			if err := e.Scan(e.from, e.to, func(offset int64, r segment.Record) bool {
-				if id := e.see(offset, r, e.removals); id != "" {
-					t.ForgetID(id)
-				}
-				return true
-			}); err != nil {
-				return e.Explain(err)
-			}
-		}
-		for _, e := range ranges {
-			if e.found.NextPresent(0) < e.to {
-				e.remove(op.Erase, &removal{core.Removal{Partition: e.Index(), Examined: e.to, Offsets: e.found.AppendBinary(nil)}, &e.found})
-			}
-		}
-		return nil
-	})
+	return ranges, err
 }
 
 // maxErasureRounds bounds how often Erase tries to catch up with publishers without the lock.
@@ -96,15 +95,35 @@ type erasure struct {
 	*Partition
 	key      string
 	from, to int64
-	found    offsets.Set
+	found    offsets.Set // by find
+	encoded  []byte      // found, as it is journalled
+	last     offsets.Set // by findLast
 }
 
-// see notes a record if it is to go, and then returns its ID.
-func (e *erasure) see(offset int64, r segment.Record, removed removals) (id string) {
-	if envelope := r.Envelope(); envelope.Key == e.key && !removed.has(offset) && e.found.Add(offset) {
+// see adds a record to a set if it is to go, and then returns its ID.
+func (e *erasure) see(found *offsets.Set, offset int64, r segment.Record, removed removals) (id string) {
+	if envelope := r.Envelope(); envelope.Key == e.key && !removed.has(offset) && found.Add(offset) {
 		return envelope.ID
 	}
 	return ""
+}
+
+// findLast searches under the lock. A record that stayed might have been appended on condition of those that go.
+func (e *erasure) findLast() error {
+	return e.Explain(e.Scan(e.from, e.to, func(offset int64, r segment.Record) bool {
+		if id := e.see(&e.last, offset, r, e.removals); id != "" {
+			e.topic.ForgetID(id)
+		}
+		return true
+	}))
+}
+
+func (e *erasure) removeFound() {
+	for _, r := range []removal{{core.Removal{Offsets: e.encoded}, &e.found}, {core.Removal{Offsets: e.last.AppendBinary(nil)}, &e.last}} {
+		if r.Partition, r.Examined = e.Index(), e.to; len(r.Offsets) > 0 {
+			e.remove(op.Erase, &r)
+		}
+	}
 }
 
 // find is called without the lock.
@@ -131,22 +150,22 @@ func (e *erasure) find(ctx context.Context) error {
 		}
 		var ids []string
 		for offset, r := cursor.Next(); r != nil; offset, r = cursor.Next() {
-			if id := e.see(offset, r, removed); id != "" {
+			if id := e.see(&e.found, offset, r, removed); id != "" {
 				ids = append(ids, id)
 			}
 		}
-		if err := t.forgetIDs(ids); err != nil {
-			return err
+		for some := range slices.Chunk(ids, core.StepsAtOnce) {
+			if err := t.forgetIDs(some); err != nil {
+				return err
+			}
 		}
 	}
+	e.encoded = e.found.AppendBinary(e.encoded[:0])
 	return nil
 }
 
 // forgetIDs deletes dedup IDs, which may say as much as a key does. It takes the lock.
 func (t *Topic) forgetIDs(ids []string) error {
-	if len(ids) == 0 {
-		return nil
-	}
 	return t.View(func() error {
 		for _, id := range ids {
 			t.ForgetID(id)

@@ -29,8 +29,10 @@ type Topic struct {
 	newest     versions.Cache // a cache of the key index, for the keys that have been asked for
 	prefetches int64
 	known      knownKeys
-	ends       int64        // the sum of the partitions' Next, or zero until the key index needs it
-	erasures   atomic.Int64 // so that a Reader notices one without the lock
+	ends       int64           // the sum of the partitions' Next, or zero until the key index needs it
+	erasures   atomic.Int64    // so that a Reader notices one without the lock
+	erasing    map[string]bool // the keys for which Erase is under way
+	erased     core.Waitlist   // the calls that wait for one of those
 
 	size, added int64 // its bytes when last measured, and those appended since
 	heldBack    bool  // retention is waiting for a reader
@@ -62,7 +64,7 @@ type Partition struct {
 
 // New makes n a topic. Configure gives it partitions.
 func New(n *core.Entity, cleaner *Cleaner) *Topic {
-	t := &Topic{cleaner: cleaner}
+	t := &Topic{cleaner: cleaner, erasing: map[string]bool{}}
 	t.Init(n, t)
 	t.retention.Init(n.Core(), t.applyRetention)
 	t.cleaning.Init(n.Core(), t.considerCleaning)

@@ -282,3 +282,24 @@ func TestReverseGivesAKeyInTheOrderOfAppendingWhateverTheClockSays(t *testing.T)
 		})
 	})
 }
+
+func TestConcurrentErasuresOfAKeyCountItsRecordsOnce(t *testing.T) {
+	r := onDisk(t, small, millrace.Options{Durability: millrace.Written})
+	topic := r.declare(millrace.TopicConfig{IndexKeys: true})
+	const rounds, records = 5, 2000
+	for round := range int64(rounds) {
+		r.publish(slices.Repeat([]millrace.Message{keyed("k", "secret")}, records)...)
+		var erasers sync.WaitGroup
+		for range 4 {
+			erasers.Go(func() {
+				kit.Check(topic.Erase(r.ctx, "k"))
+				if _, err := topic.Last(r.ctx, "k"); !errors.Is(err, millrace.ErrNotFound) {
+					t.Errorf("Last after Erase: %v", err)
+				}
+			})
+		}
+		erasers.Wait()
+		kit.WantEqual(t, r.info().Erased, (round+1)*records)
+	}
+	r.acrossRestarts(func() { kit.WantEqual(t, r.info().Erased, rounds*records) })
+}
