@@ -50,7 +50,7 @@ func (p *Partition) index(offset int64, records []byte) {
 		r, records = segment.Cut(records) // a gap is appended alone, so no record follows it
 		if key := r.Envelope().Key; key != "" {
 			kv.Set(indexKey(p.topic.Spec().IndexSpace, key, p.Index(), offset), serial)
-			p.topic.known.add(key)
+			p.topic.known.Add(key)
 			p.topic.newest.Update(key, spec.Position{Partition: p.Index(), Offset: offset})
 		}
 	}

@@ -38,7 +38,7 @@ func (t *Topic) holds(at spec.Position) bool {
 // Prefetch brings a key's newest position into the cache, so that Expectation.Check need not read the
 // store under the lock. It expects the lock, and lets go of it to read.
 func (t *Topic) Prefetch(key string) {
-	if _, cached := t.newest.Get(key); cached || t.checkIndexes(key) != nil || !t.known.mayHave(key) {
+	if _, cached := t.newest.Get(key); cached || t.checkIndexes(key) != nil || !t.known.MayHave(key) {
 		return
 	}
 	t.fillKnown()
@@ -58,7 +58,7 @@ func (t *Topic) Prefetch(key string) {
 }
 
 func (t *Topic) fillKnown() {
-	if t.known.fill(t.Core(), t.Spec().IndexSpace) != nil {
-		t.known.drop(t.Core()) // damage elsewhere in the index is no trouble of the key in hand
+	if t.known.Fill(t.Core(), t.Spec().IndexSpace) != nil {
+		t.known.Drop(t.Core()) // damage elsewhere in the index is no trouble of the key in hand
 	}
 }

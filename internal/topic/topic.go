@@ -28,7 +28,7 @@ type Topic struct {
 
 	newest     versions.Cache // a cache of the key index, for the keys that have been asked for
 	prefetches int64
-	known      knownKeys
+	known      versions.Known
 	ends       int64           // the sum of the partitions' Next, or zero until the key index needs it
 	erasures   atomic.Int64    // so that a Reader notices one without the lock
 	erasing    map[string]bool // the keys for which Erase is under way
@@ -75,7 +75,7 @@ func New(n *core.Entity, cleaner *Cleaner) *Topic {
 func (t *Topic) Configure(old *spec.Spec) {
 	shape := t.shape()
 	t.forgetNewest()
-	t.known.drop(t.Core())
+	t.known.Drop(t.Core())
 	t.ends = 0
 	for _, p := range t.partitions {
 		if p.Shape = shape; t.Spec().IndexSpace != old.IndexSpace {
@@ -136,7 +136,7 @@ func (t *Topic) Destroy() {
 	t.retention.Stop()
 	t.cleaning.Stop()
 	t.forgetNewest()
-	t.known.drop(t.Core())
+	t.known.Drop(t.Core())
 }
 
 // Readers yields the groups and queues that read the topic now.

@@ -68,7 +68,7 @@ func (t *Topic) newestByReading(ctx context.Context, key string) (newest Found, 
 
 // candidates returns the key's last position in each partition, by the index.
 func (t *Topic) candidates(key string, unlock bool) (all []spec.Position, err error) {
-	if at, cached := t.cached(key); cached && at == spec.NoPosition || !t.known.mayHave(key) {
+	if at, cached := t.cached(key); cached && at == spec.NoPosition || !t.known.MayHave(key) {
 		return nil, nil
 	} else if cached && len(t.partitions) == 1 {
 		return []spec.Position{at}, nil

@@ -1,4 +1,5 @@
-// Package versions caches the position of each key's newest record, in 16 bytes a key.
+// Package versions tells a key's version without reading a topic's key index: a Cache has the
+// positions of the keys in use, in 16 bytes each, and Known rules out the keys that have none.
 package versions
 
 import (

@@ -1,4 +1,4 @@
-package topic
+package versions
 
 import (
 	"github.com/millrace/millrace/internal/bloom"
@@ -7,10 +7,10 @@ import (
 	"github.com/millrace/millrace/internal/wire"
 )
 
-// knownKeys is a Bloom filter of the keys in the index, so that the first append to a key seldom reads
+// Known is a Bloom filter of the keys in an index, so that the first append to a key seldom reads
 // the store. It is not stored: look-ups that miss the cache fill it, a step each. The zero value knows
 // nothing, and costs nothing.
-type knownKeys struct {
+type Known struct {
 	filter *bloom.Filter
 	cold   string // the entry of the index from which the filter has yet to be filled
 	count  int64  // of the keys in it, roughly
@@ -21,12 +21,13 @@ const (
 	minKeyFilter = 4 << 10
 )
 
-// mayHave is false only for a key that the index lacks.
-func (k *knownKeys) mayHave(key string) bool {
+// MayHave is false only for a key that the index lacks.
+func (k *Known) MayHave(key string) bool {
 	return k.filter == nil || k.cold != "" || k.filter.MayHave(bloom.Of(key))
 }
 
-func (k *knownKeys) add(key string) {
+// Add notes a key that the index has been given.
+func (k *Known) Add(key string) {
 	if k.filter == nil {
 		return
 	}
@@ -36,25 +37,26 @@ func (k *knownKeys) add(key string) {
 	}
 }
 
-func (k *knownKeys) bytes() int64 {
+func (k *Known) bytes() int64 {
 	if k.filter == nil {
 		return 0
 	}
 	return int64(k.filter.Bytes())
 }
 
-func (k *knownKeys) drop(c *core.Core) {
+// Drop forgets all, and gives the memory back.
+func (k *Known) Drop(c *core.Core) {
 	c.AddFilterBytes(-k.bytes())
-	*k = knownKeys{}
+	*k = Known{}
 }
 
-// fill does a step of filling the filter from an index. It first begins a larger one, if this one is
+// Fill does a step of filling the filter from an index. It first begins a larger one, if this one is
 // full and there is memory for that.
-func (k *knownKeys) fill(c *core.Core, space uint64) error {
+func (k *Known) Fill(c *core.Core, space uint64) error {
 	from, to := keys.In(space, keys.Index).Range()
 	if k.count*bytesPerKey >= k.bytes() {
 		if size := min(max(8*k.bytes(), minKeyFilter), c.AddFilterBytes(0)/4); size >= max(2*k.bytes(), minKeyFilter) {
-			k.drop(c)
+			k.Drop(c)
 			k.filter, k.cold = bloom.New(int(size)), from
 			c.AddFilterBytes(k.bytes())
 		}
@@ -69,7 +71,7 @@ func (k *knownKeys) fill(c *core.Core, space uint64) error {
 			return false
 		}
 		r := wire.Reader{Data: entry[len(from):]}
-		k.add(string(r.Bytes()))
+		k.Add(string(r.Bytes()))
 		return true
 	})
 	if err == nil {
