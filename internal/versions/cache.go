@@ -61,11 +61,8 @@ type Cache struct {
 	bytes  int64
 }
 
-// shard is a hash table with linear probing.
-type shard struct {
-	slots []slot
-	used  int
-}
+// shard is a hash table with linear probing. It grows when a key finds its window full.
+type shard struct{ slots []slot }
 
 // New returns an empty Cache that is expected to grow to at most so many bytes.
 func New(bytes int64) Cache { return Cache{shards: make([]shard, min(bytes/shardBytes, 4096)+1)} }
@@ -122,17 +119,17 @@ func (c *Cache) Forget(key string) {
 func (c *Cache) Put(key string, at spec.Position, room int64) {
 	tag := tagOf(key)
 	s := c.shardOf(tag)
+	place := s.find(tag)
 	switch size, step := len(s.slots), max(len(s.slots)/4, minSlots); {
 	case room < 0 && size > minSlots:
 		c.resize(s, max(size-step, minSlots))
-	case size == 0 || s.used >= size-size/8 && room >= int64(step)*slotBytes:
+		place = s.find(tag)
+	case size == 0 || place == nil && room >= int64(step)*slotBytes:
 		c.resize(s, size+step)
+		place = s.find(tag)
 	}
-	place := s.find(tag)
 	if place == nil {
 		place = s.victim(tag, at == spec.NoPosition || rand.IntN(admission) == 0)
-	} else if place.tag == 0 {
-		s.used++
 	}
 	*place = slot{tag, maskOf(key) ^ pack(at)}
 }
@@ -148,7 +145,6 @@ func (c *Cache) resize(s *shard, size int) {
 		}
 		if place := s.find(each.tag); place != nil {
 			*place = each
-			s.used++
 		}
 	}
 }

@@ -77,7 +77,7 @@ func TestAScanRoundTheKeysHitsAsManyAsFit(t *testing.T) {
 		keys, rounds int
 		want         float64
 	}{
-		{"a", slots * 6 / 10, 2, 0.98},
+		{"a", slots / 2, 1, 0.995},
 		{"a", slots * 2, 3, 0.38},
 		{"a", slots * 4, 3, 0.14},
 		{"other keys take over", slots / 4, 20, 0.9},
