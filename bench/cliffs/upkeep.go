@@ -3,6 +3,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"strconv"
 
@@ -55,19 +56,23 @@ func tenfoldDeletes() {
 }
 
 func indexedBackup() {
-	run := func(cfg millrace.TopicConfig) rate {
-		s, n, to := newSite(), scaled(1_000_000), kit.Must(os.MkdirTemp(*parent, ""))
+	n := scaled(1_000_000)
+	run := func(cfg millrace.TopicConfig, history int) rate {
+		s, to := newSite(), kit.Must(os.MkdirTemp(*parent, ""))
 		defer s.remove()
-		fill(s.topic(cfg), n, keyed(n/10))
+		fill(s.topic(cfg), n, keyed(n/history))
 		s.reopen()
 		got := timed(n, func() { kit.Check(s.Backup(ctx, to, nil)) })
 		copied := &site{dir: to}
 		copied.open()
 		defer copied.remove()
-		expect("records of one key in the copy", count(kit.Must(copied.Topic("events")), scattered(0)), 10)
+		expect("records of one key in the copy", count(kit.Must(copied.Topic("events")), scattered(0)), (n-1)/(n/history)+1)
 		return got
 	}
-	compare("Backup with IndexKeys, against without", run(millrace.TopicConfig{IndexKeys: true}), run(millrace.TopicConfig{}), 0.5)
+	for _, history := range []int{10, 1, n / 10} {
+		compare(fmt.Sprintf("Backup with IndexKeys and %d keys, against without", n/history),
+			run(millrace.TopicConfig{IndexKeys: true}, history), run(millrace.TopicConfig{}, history), 0.5)
+	}
 }
 
 // count returns how many records of a key a topic has.
