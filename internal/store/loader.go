@@ -9,11 +9,11 @@ import (
 	"github.com/cockroachdb/pebble/sstable"
 )
 
-// loadBytes bounds the keys and values of a table that Load makes, whatever they compress to.
-const loadBytes = 16 << 20
+// loadBytes is the size of the tables that Load makes.
+const loadBytes = 4 << 20
 
 // Load implements OnDisk. It makes the tables itself. Through Write each key would be copied to a
-// batch, flushed, and then compacted, which takes four times as long.
+// batch, flushed, and then compacted, which takes three times as long.
 func (d *disk) Load(fill func(set func(key, value []byte) error) error) error {
 	l := loader{store: d}
 	if err := fill(l.set); err != nil {
@@ -34,14 +34,13 @@ type loader struct {
 	table    *sstable.Writer // nil between tables
 	contents tableBuffer
 	last     []byte // the table's latest key
-	size     int    // of its keys and values
 }
 
 func (l *loader) set(key, value []byte) error {
 	if string(key) >= keyLimit {
 		return errReservedKey
 	}
-	if l.size >= loadBytes || bytes.Compare(key, l.last) <= 0 {
+	if len(l.contents) >= loadBytes || bytes.Compare(key, l.last) <= 0 {
 		if err := l.finishTable(); err != nil {
 			return err
 		}
@@ -50,7 +49,7 @@ func (l *loader) set(key, value []byte) error {
 		options := l.store.pebbleOptions(Options{}).EnsureDefaults()
 		l.table = sstable.NewWriter(&l.contents, options.MakeWriterOptions(len(options.Levels)-1, options.FormatMajorVersion.MaxTableFormat()))
 	}
-	l.last, l.size = append(l.last[:0], key...), l.size+len(key)+len(value)
+	l.last = append(l.last[:0], key...)
 	return l.table.Set(key, value)
 }
 
@@ -62,7 +61,7 @@ func (l *loader) finishTable() error {
 	if err == nil {
 		err = l.store.ingest(l.contents)
 	}
-	l.table, l.contents, l.size = nil, l.contents[:0], 0
+	l.table, l.contents = nil, l.contents[:0]
 	return err
 }
 

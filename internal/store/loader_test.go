@@ -1,10 +1,10 @@
 package store_test
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"testing"
 
 	"github.com/millrace/millrace/internal/store"
@@ -15,9 +15,11 @@ func TestLoadedKeysAreReadAndSalvaged(t *testing.T) {
 	fsys, want := vfs.NewMemory(), map[string]string{}
 	s, err := store.Open(fsys, dir, store.Options{})
 	must(t, err)
+	random := rand.NewChaCha8([32]byte{})
 	must(t, s.Load(func(set func(key, value []byte) error) error {
 		for i := range 3000 { // more than one table holds, and twice out of order
-			key, value := fmt.Appendf(nil, "%04d", i%1400*3+i/1400), bytes.Repeat([]byte{byte(i)}, i%4*10_000)
+			key, value := fmt.Appendf(nil, "%04d", i%1400*3+i/1400), make([]byte, i%4*3000)
+			_, _ = random.Read(value)
 			must(t, set(key, value))
 			want[string(key)] = string(value)
 		}
