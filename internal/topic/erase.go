@@ -130,11 +130,12 @@ func (e *erasure) removeFound() {
 func (e *erasure) find(ctx context.Context) error {
 	var cursor log.Cursor
 	t, reader := e.topic, log.Reader{Reuse: true}
+	dense := false // the last block had several of the key's records, so the index would hardly skip the next
 	for cursor.MoveTo(e.from); cursor.Offset() < e.to; cursor.Unload() {
 		var removed removals
 		if err := cmp.Or(ctx.Err(), t.View(func() error {
 			cursor.MoveTo(max(cursor.Offset(), e.Start))
-			if t.Spec().IndexKeys && cursor.Offset() >= e.indexedFrom {
+			if !dense && t.Spec().IndexKeys && cursor.Offset() >= e.indexedFrom {
 				if found, err := e.skipToKey(e.key, &cursor, e.to); !found {
 					return err
 				}
@@ -149,11 +150,13 @@ func (e *erasure) find(ctx context.Context) error {
 			return err
 		}
 		var ids []string
+		first := cursor.Offset()
 		for offset, r := cursor.Next(); r != nil; offset, r = cursor.Next() {
 			if id := e.see(&e.found, offset, r, removed); id != "" {
 				ids = append(ids, id)
 			}
 		}
+		dense = e.found.Count(first, cursor.Offset()) > 1
 		for some := range slices.Chunk(ids, core.StepsAtOnce) {
 			if err := t.forgetIDs(some); err != nil {
 				return err
