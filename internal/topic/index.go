@@ -3,6 +3,7 @@ package topic
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/millrace/millrace/internal/core"
@@ -20,6 +21,15 @@ import (
 
 func indexKey(space uint64, key string, partition int, offset int64) string {
 	return keys.In(space, keys.Index).Text(key).Int(int64(partition)).Int(offset).String()
+}
+
+func positionIn[K string | []byte](entry K) spec.Position {
+	return spec.Position{Partition: int(keys.UintAt(entry, len(entry)-16)), Offset: keys.LastInt(entry)}
+}
+
+// isTrimmed reports whether retention has removed a position.
+func (t *Topic) isTrimmed(at spec.Position) bool {
+	return uint(at.Partition) < uint(len(t.partitions)) && at.Offset < t.partitions[at.Partition].Start
 }
 
 // index adds the records that have been appended from an offset on.
@@ -40,8 +50,8 @@ func (p *Partition) index(offset int64, records []byte) {
 		r, records = segment.Cut(records) // a gap is appended alone, so no record follows it
 		if key := r.Envelope().Key; key != "" {
 			kv.Set(indexKey(p.topic.Spec().IndexSpace, key, p.Index(), offset), serial)
-			p.topic.known.add(key)
-			p.topic.noteNewest(key, spec.Position{Partition: p.Index(), Offset: offset})
+			p.topic.known.Add(key)
+			p.topic.newest.Update(key, spec.Position{Partition: p.Index(), Offset: offset})
 		}
 	}
 }
@@ -81,16 +91,19 @@ func (u *unindexing) writeTo(b store.Batch) {
 	}
 }
 
-// skipToKey moves a cursor to the first offset before limit that has a key, and reports whether there is
-// one. It lets go of the lock to read the index. If the partition changes too much meanwhile, it
-// leaves the cursor where it is, and reports false.
+// skipToKey moves a cursor to the first offset before limit that has a key and has not been removed, and
+// reports whether there is one. It lets go of the lock to read the index. If the partition changes too much
+// meanwhile, it leaves the cursor where it is, and reports false.
 func (p *Partition) skipToKey(key string, cursor *log.Cursor, limit int64) (found bool, err error) {
 	t, c, space, compactedTo := p.topic, p.topic.Core(), p.topic.Spec().IndexSpace, p.compactedTo
 	left := store.Range{From: indexKey(space, key, p.Index(), cursor.Offset()), To: indexKey(space, key, p.Index(), limit)}
 	var rows []store.Row
-	for len(rows) == 0 && !left.Empty() {
-		view := c.ViewKeys(left, 1)
-		failed := c.Unlocked(func() { rows, left, err = c.PageKeys(&view) })
+	for page := 1; len(rows) == 0 && !left.Empty(); page = min(4*page, core.StepsAtOnce) {
+		view, removed := c.ViewKeys(left, page), p.removals
+		failed := c.Unlocked(func() {
+			rows, left, err = c.PageKeys(&view)
+			rows = slices.DeleteFunc(rows, func(r store.Row) bool { return removed.has(keys.LastInt(r.Key)) })
+		})
 		if err = cmp.Or(failed, t.Usable(), err); err != nil {
 			return false, p.Explain(err)
 		}
@@ -131,14 +144,10 @@ func (t *Topic) lastIndexed(key string, from, to spec.Position, unlock bool) (at
 		if len(rows) == 0 {
 			continue
 		}
-		at = spec.Position{Partition: int(keys.UintAt(rows[0].Key, len(rows[0].Key)-16)), Offset: keys.LastInt(rows[0].Key)}
-		if t.CheckPartition(at.Partition) != nil || at.Offset < t.partitions[at.Partition].Start {
-			left.To = indexKey(space, key, at.Partition, 0)
-		} else if p := t.partitions[at.Partition]; p.removals.has(at.Offset) { // and so have its earlier ones
-			left.To = indexKey(space, key, at.Partition, 0)
-		} else {
+		if at = positionIn(rows[0].Key); t.holds(at) && !t.partitions[at.Partition].removals.has(at.Offset) {
 			return at, true, err
 		}
+		left.To = indexKey(space, key, at.Partition, 0) // its earlier records have gone too
 	}
 	return at, false, err
 }
@@ -162,7 +171,7 @@ func (t *Topic) pruneIndex(ctx context.Context) error {
 			break
 		}
 		for _, r := range rows {
-			if i := keys.UintAt(r.Key, len(r.Key)-16); i < uint64(len(t.partitions)) && keys.LastInt(r.Key) < t.partitions[i].Start {
+			if t.isTrimmed(positionIn(r.Key)) {
 				c.Delete(r.Key)
 			}
 		}

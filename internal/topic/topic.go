@@ -14,6 +14,7 @@ import (
 	"github.com/millrace/millrace/internal/log"
 	partitioner "github.com/millrace/millrace/internal/partition"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/versions"
 	"github.com/millrace/millrace/segment"
 )
 
@@ -26,11 +27,13 @@ type Topic struct {
 	tailing       core.Waitlist   // the Readers that wait for new records
 	allowsWindows bool
 
-	newest     map[keyHash]spec.Position // a cache of the key index, for the keys that have been asked for
+	newest     versions.Cache // a cache of the key index, for the keys that have been asked for
 	prefetches int64
-	known      knownKeys
-	ends       int64        // the sum of the partitions' Next, or zero until the key index needs it
-	erasures   atomic.Int64 // so that a Reader notices one without the lock
+	known      versions.Known
+	ends       int64           // the sum of the partitions' Next, or zero until the key index needs it
+	erasures   atomic.Int64    // so that a Reader notices one without the lock
+	erasing    map[string]bool // the keys for which Erase is under way
+	erased     core.Waitlist   // the calls that wait for one of those
 
 	size, added int64 // its bytes when last measured, and those appended since
 	heldBack    bool  // retention is waiting for a reader
@@ -62,7 +65,7 @@ type Partition struct {
 
 // New makes n a topic. Configure gives it partitions.
 func New(n *core.Entity, cleaner *Cleaner) *Topic {
-	t := &Topic{cleaner: cleaner}
+	t := &Topic{cleaner: cleaner, erasing: map[string]bool{}}
 	t.Init(n, t)
 	t.retention.Init(n.Core(), t.applyRetention)
 	t.cleaning.Init(n.Core(), t.considerCleaning)
@@ -73,7 +76,7 @@ func New(n *core.Entity, cleaner *Cleaner) *Topic {
 func (t *Topic) Configure(old *spec.Spec) {
 	shape := t.shape()
 	t.forgetNewest()
-	t.known.drop(t.Core())
+	t.known.Drop(t.Core())
 	t.ends = 0
 	for _, p := range t.partitions {
 		if p.Shape = shape; t.Spec().IndexSpace != old.IndexSpace {
@@ -135,7 +138,7 @@ func (t *Topic) Destroy() {
 	t.retention.Stop()
 	t.cleaning.Stop()
 	t.forgetNewest()
-	t.known.drop(t.Core())
+	t.known.Drop(t.Core())
 }
 
 // Readers yields the groups and queues that read the topic now.

@@ -264,3 +264,42 @@ func TestErasingALongHistoryLeavesTheRestOfTheIndex(t *testing.T) {
 		kit.WantEqual(t, len(kit.Read(t, r.topic(), millrace.ReadOptions{Key: key})), 1000)
 	}
 }
+
+func TestReverseGivesAKeyInTheOrderOfAppendingWhateverTheClockSays(t *testing.T) {
+	everywhere(t, func(t *testing.T, r *rig) {
+		r.declare(millrace.TopicConfig{IndexKeys: true})
+		r.publish(keyed("k", "0"))
+		kit.Check(r.topic().AddPartitions(r.ctx, 2))
+		want := numbers(0, 60)
+		for i, body := range want[1:] {
+			r.Clock.Step(time.Duration(i%3-1) * time.Hour) // back, not at all, and on
+			kit.Must(r.topic().AppendTo(r.ctx, i*i%7%3, keyed("k", body), keyed("other", "")))
+		}
+		slices.Reverse(want)
+		r.acrossRestarts(func() {
+			r.wantLast("k", want[0])
+			r.wantRead(millrace.ReadOptions{Key: "k", Reverse: true}, want...)
+		})
+	})
+}
+
+func TestConcurrentErasuresOfAKeyCountItsRecordsOnce(t *testing.T) {
+	r := onDisk(t, small, millrace.Options{Durability: millrace.Written})
+	topic := r.declare(millrace.TopicConfig{IndexKeys: true})
+	const rounds, records = 5, 2000
+	for round := range int64(rounds) {
+		r.publish(slices.Repeat([]millrace.Message{keyed("k", "secret")}, records)...)
+		var erasers sync.WaitGroup
+		for range 4 {
+			erasers.Go(func() {
+				kit.Check(topic.Erase(r.ctx, "k"))
+				if _, err := topic.Last(r.ctx, "k"); !errors.Is(err, millrace.ErrNotFound) {
+					t.Errorf("Last after Erase: %v", err)
+				}
+			})
+		}
+		erasers.Wait()
+		kit.WantEqual(t, r.info().Erased, (round+1)*records)
+	}
+	r.acrossRestarts(func() { kit.WantEqual(t, r.info().Erased, rounds*records) })
+}
