@@ -84,8 +84,14 @@ func allocateDelivery(size int) (*Delivery, []byte) {
 	case size <= 56:
 		d := new(roomy[[56]byte])
 		return &d.Delivery, d.room[:size]
+	case size <= 88:
+		d := new(roomy[[88]byte])
+		return &d.Delivery, d.room[:size]
 	case size <= 120:
 		d := new(roomy[[120]byte])
+		return &d.Delivery, d.room[:size]
+	case size <= 152:
+		d := new(roomy[[152]byte])
 		return &d.Delivery, d.room[:size]
 	case size <= 184:
 		d := new(roomy[[184]byte])

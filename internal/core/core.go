@@ -92,6 +92,8 @@ type Core struct {
 	background sync.WaitGroup
 	sleepers   *sync.Pool // a pointer, since the runtime keeps a pool's memory for two collections
 
+	chime chime
+
 	storing sync.Mutex // held by whoever writes to the store
 
 	_           cpu.CacheLinePad // handlers read the fields above without the lock

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"runtime"
-	"time"
 
 	"github.com/millrace/millrace/internal/errs"
 	"github.com/millrace/millrace/internal/spec"
@@ -132,52 +131,6 @@ func (c *Core) Yield(ctx context.Context) (err error) {
 	}
 	return c.AwaitMemory(ctx)
 }
-
-// Semaphore is a lock that is waited for with a context. Make it with room for one.
-type Semaphore chan struct{}
-
-// Acquire takes s, unless ctx ends or the broker stops first. The caller does not hold
-// the Core's lock.
-func (c *Core) Acquire(ctx context.Context, s Semaphore) error {
-	_, err := c.AcquireWithin(ctx, s, 0)
-	return err
-}
-
-// AcquireWithin is Acquire that gives up after a time, unless that is zero.
-func (c *Core) AcquireWithin(ctx context.Context, s Semaphore, patience time.Duration) (acquired bool, err error) {
-	if err := ctx.Err(); err != nil {
-		return false, err
-	}
-	for try := range 2 {
-		select {
-		case s <- struct{}{}:
-			return true, nil
-		default:
-		}
-		// A channel hands over to its first waiter, so a queue of brief holders would last
-		// for ever, and each would park. Yielding before joining it lets it drain.
-		if try == 0 {
-			runtime.Gosched()
-		}
-	}
-	var timeout <-chan time.Time
-	if patience > 0 {
-		timeout = time.After(patience)
-	}
-	select {
-	case s <- struct{}{}:
-		return true, nil
-	case <-timeout:
-		return false, nil
-	case <-ctx.Done():
-		return false, ctx.Err()
-	case <-c.done:
-		return false, c.Err()
-	}
-}
-
-// Release gives s up.
-func (s Semaphore) Release() { <-s }
 
 // Pace has long work on an entity yield the lock now and then. Short work is one entry.
 type Pace struct {

@@ -28,8 +28,8 @@ type Engine struct {
 	files     []io.Closer // the store, and then the directory's lock
 	closeOnce sync.Once
 
-	txLock  core.Semaphore // held by the transaction that is running
-	changes changes        // of that transaction
+	txLock  *core.Semaphore // held by the transaction that is running
+	changes changes         // of that transaction
 
 	// The core's lock guards these.
 	catalog
@@ -42,7 +42,7 @@ type Engine struct {
 // Assemble returns an engine that holds only the default exchange. It writes nothing, and
 // runs no goroutine.
 func Assemble(config core.Config) (e *Engine, err error) {
-	e = &Engine{txLock: make(core.Semaphore, 1), requests: map[string]chan<- segment.Record{}}
+	e = &Engine{txLock: core.NewSemaphore(), requests: map[string]chan<- segment.Record{}}
 	if e.core, err = core.New(config, participant{e}); err != nil {
 		return nil, err
 	}

@@ -10,7 +10,6 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/errs"
@@ -73,14 +72,11 @@ func (e *Engine) Update(ctx context.Context, tx *Tx, fn func() error) error {
 	return core.Unconfirmed(c.UnlockAndWait(ctx, tx.required))
 }
 
-// slowTurn is how long an Update waits for its turn before it checks whether it is inside another.
-const slowTurn = time.Second
-
 // awaitTurn takes the transaction lock. An Update inside an Update would wait for ever, and Go
 // cannot tell cheaply which goroutine holds a lock. So a call that has waited long looks at its own stack.
 func (e *Engine) awaitTurn(ctx context.Context) error {
 	c := e.core
-	acquired, err := c.AcquireWithin(ctx, e.txLock, slowTurn)
+	acquired, err := c.AcquireSoon(ctx, e.txLock)
 	if acquired || err != nil {
 		return err
 	}

@@ -83,14 +83,14 @@ type Queue struct {
 	warnedDisk bool
 
 	source  source
-	purging core.Semaphore
+	purging *core.Semaphore
 
 	loading sync.Mutex // held by the receiver that is reading a block
 }
 
 // New makes n a queue.
 func New(n *core.Entity, shared *Shared) *Queue {
-	q, c := &Queue{shared: shared, purging: make(core.Semaphore, 1)}, n.Core()
+	q, c := &Queue{shared: shared, purging: core.NewSemaphore()}, n.Core()
 	q.Init(n, q)
 	q.byIndex, q.tenants, q.noTenant.queue = map[int]*priorityLog{}, map[string]*tenant{}, q
 	q.pausedKeys, q.running = map[spec.Scope]*[]*message{}, map[string]*message{}

@@ -17,14 +17,14 @@ import (
 // Cleaner is the goroutine that compacts a broker's topics and prunes their key indexes.
 type Cleaner struct {
 	core    *core.Core
-	working core.Semaphore // held by the compaction that is running, its own or a caller's
+	working *core.Semaphore // held by the compaction that is running, its own or a caller's
 	wake    chan struct{}
 	queue   []*Topic
 }
 
 // NewCleaner returns a Cleaner that does nothing until Run.
 func NewCleaner(c *core.Core) *Cleaner {
-	return &Cleaner{core: c, working: make(core.Semaphore, 1), wake: make(chan struct{}, 1)}
+	return &Cleaner{core: c, working: core.NewSemaphore(), wake: make(chan struct{}, 1)}
 }
 
 // Run works until the broker stops. It takes the lock.

@@ -29,10 +29,10 @@ func (p *pool) awaitLimiter(messages int) (err error) {
 // then for the limiter, and then takes whichever is first by then.
 type throttle struct {
 	queue *queue.Queue
-	turn  core.Semaphore
+	turn  *core.Semaphore
 }
 
-func newThrottle(q *queue.Queue) *throttle { return &throttle{q, make(core.Semaphore, 1)} }
+func newThrottle(q *queue.Queue) *throttle { return &throttle{q, core.NewSemaphore()} }
 
 // take appends a whole batch to one that is empty.
 func (t *throttle) take(p *pool, want spec.Want, batch []queue.Taken) ([]queue.Taken, error) {
