@@ -41,8 +41,8 @@ type Rules interface {
 	// Fire carries out a timer. It returns how many bytes that has read from logs, and
 	// whether the timer made sense.
 	Fire(t Timer, now int64) (read int64, ok bool)
-	// Backlog is about how many bytes wait for the destination's consumers.
-	Backlog() int64
+	// Waiting is about how many bytes wait for the destination's consumers.
+	Waiting() int64
 	// Blocked reports whether none of that can be handed out, as when it waits behind a retry.
 	Blocked() bool
 	// Moved is told of a message at the end of a log that has come from a timer, or has arrived
@@ -109,7 +109,7 @@ func (d *Destination) deposit(r segment.Record, durable, arrived bool) {
 // Margin is what a move into d must leave of the disk. The last of the room is kept for a
 // destination whose consumers have nothing else to do, since they will soon free it again.
 func (d *Destination) Margin() core.Margin {
-	if d.Core().Drained(d.Rules.Backlog()) {
+	if d.Core().Drained(d.Rules.Waiting()) {
 		return core.ToFree
 	}
 	return core.ToMove

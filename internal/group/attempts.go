@@ -8,6 +8,7 @@ import (
 	"github.com/millrace/millrace/internal/op"
 	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/internal/topic"
+	"github.com/millrace/millrace/internal/window"
 	"github.com/millrace/millrace/internal/wire"
 )
 
@@ -117,7 +118,7 @@ func (p *partition) deliver(end, deliveries int64) {
 func Apply(c *topic.Cursor, o *op.Op) {
 	switch p := partitionOf(c); o.Code {
 	case op.OpenGroupWindow:
-		p.group.windows.Opened(p, c.Committed(), o.N[2], o.N[3])
+		p.group.windows.Opened(p, window.Journalled{Began: o.N[2], Line: o.N[3]})
 	case op.CloseGroupWindow:
 		p.group.windows.Closed(p)
 	default:

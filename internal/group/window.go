@@ -105,7 +105,7 @@ func (g *Group) closeWindows() {
 }
 
 // RecoverWindow implements window.Owner.
-func (p *partition) RecoverWindow(_ int64, bits journal.Bits) error {
+func (p *partition) RecoverWindow(_ window.Journalled, bits journal.Bits) error {
 	taken := 0
 	for taken < window.Bits && bits.Has(taken) {
 		taken++

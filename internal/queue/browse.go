@@ -3,15 +3,14 @@ package queue
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/millrace/millrace/internal/backlog"
 	"github.com/millrace/millrace/internal/core"
-	"github.com/millrace/millrace/internal/deadletter"
 	"github.com/millrace/millrace/internal/destination"
 	"github.com/millrace/millrace/internal/spec"
 )
@@ -22,29 +21,24 @@ type bookmark struct {
 	offset int64
 }
 
-// shelf is the log's place in the order of browsing: by class, by kind of lane, and by index.
-func (l *priorityLog) shelf() int {
-	return ((classes-1-l.rank(0).class)*(keyLane+1)+int(l.lane.Kind))*maxLogs + l.Index()
-}
-
 // visitRefs shows the messages that q's logs hold now, a few at a time: by priority, and within that
 // lane by lane. It begins at a bookmark, unless that is nil, and in each log not before since. Visit
 // runs without the lock, and is given the error of any damage that follows those messages.
-func (q *Queue) visitRefs(ctx context.Context, start *bookmark, since map[*priorityLog]int64, visit func([]ref, []destination.Browsed, error) (more bool, err error)) (more bool, err error) {
-	var logs []*priorityLog
-	ends, from := map[*priorityLog]int64{}, int64(0)
+func (q *Queue) visitRefs(ctx context.Context, start *bookmark, since map[*backlog.Log]int64, visit func([]backlog.Ref, []destination.Browsed, error) (more bool, err error)) (more bool, err error) {
+	var logs []*backlog.Log
+	ends, from := map[*backlog.Log]int64{}, int64(0)
 	if err := q.View(func() error {
 		err := q.AwaitPresent(ctx)
-		logs = slices.SortedFunc(slices.Values(q.logs), func(a, b *priorityLog) int { return cmp.Compare(a.shelf(), b.shelf()) })
+		logs = slices.SortedFunc(slices.Values(q.AllLogs()), func(a, b *backlog.Log) int { return cmp.Compare(a.Shelf(), b.Shelf()) })
 		for _, l := range logs {
 			ends[l] = l.Visible()
 		}
 		if start == nil {
 			return err
-		} else if q.byIndex[start.shelf%maxLogs] == nil {
+		} else if !q.HasShelf(start.shelf) {
 			return destination.ErrCursor
 		}
-		at, found := slices.BinarySearchFunc(logs, start.shelf, func(l *priorityLog, shelf int) int { return cmp.Compare(l.shelf(), shelf) })
+		at, found := slices.BinarySearchFunc(logs, start.shelf, func(l *backlog.Log, shelf int) int { return cmp.Compare(l.Shelf(), shelf) })
 		if logs = logs[at:]; found {
 			from = start.offset
 		}
@@ -53,13 +47,13 @@ func (q *Queue) visitRefs(ctx context.Context, start *bookmark, since map[*prior
 		return false, err
 	}
 	for _, l := range logs {
-		var w walk
+		var w backlog.Walk
 		for from = max(from, since[l]); from < ends[l]; {
-			var refs []ref
+			var refs []backlog.Ref
 			var page []destination.Browsed
 			var damage error
 			if err := cmp.Or(ctx.Err(), q.View(func() (err error) {
-				refs, from, err = w.next(l, from, ends[l])
+				refs, from, err = w.Next(l, from, ends[l])
 				refs, page, damage = q.describe(refs)
 				if err = cmp.Or(err, damage); core.IsDamage(err) {
 					damage, err = l.Explain(err), nil
@@ -79,26 +73,24 @@ func (q *Queue) visitRefs(ctx context.Context, start *bookmark, since map[*prior
 
 // describe loads messages and says how each stands. It leaves out those that a handler has acked in
 // a prefetch window, and those that cannot be loaded.
-func (q *Queue) describe(refs []ref) (left []ref, page []destination.Browsed, err error) {
+func (q *Queue) describe(refs []backlog.Ref) (left []backlog.Ref, page []destination.Browsed, err error) {
 	window := q.windowProgress()
 	left, page = refs[:0], make([]destination.Browsed, 0, len(refs))
 	for _, r := range refs {
-		taken, acked := window.of(r.log, r.offset)
-		if unread := r.load(); acked || unread != nil {
+		taken, acked := window.of(r.Log, r.Offset)
+		if unread := r.Load(); acked || unread != nil {
 			err = cmp.Or(err, unread)
 			continue
 		}
-		tried := r.log.tried[r.offset]
+		tried := r.Attempts()
 		if taken {
-			tried.spent = 1
-		} else if r.message != nil {
-			tried = r.message.tries
+			tried.Spent = 1
 		}
 		b := destination.Browsed{
-			Record: r.record, Attempts: r.record.Attempts() + tried.spent, Cause: tried.cause, InFlight: taken || r.leased(),
-			Cursor: strconv.Itoa(r.log.shelf()) + "." + strconv.FormatInt(r.offset, 10),
+			Record: r.Record, Attempts: r.Record.Attempts() + tried.Spent, Cause: tried.Cause, InFlight: taken || r.Leased(),
+			Cursor: strconv.Itoa(r.Log.Shelf()) + "." + strconv.FormatInt(r.Offset, 10),
 		}
-		if d := r.log.deferred[r.offset]; d != nil {
+		if d := r.Deferral(); d != nil {
 			b.Due = time.Unix(0, d.Due)
 		}
 		left, page = append(left, r), append(page, b)
@@ -118,7 +110,7 @@ func (q *Queue) Browse(ctx context.Context, cursor string, yield func(destinatio
 			return destination.ErrCursor
 		}
 	}
-	more, err := q.visitRefs(ctx, start, nil, func(_ []ref, page []destination.Browsed, damage error) (bool, error) {
+	more, err := q.visitRefs(ctx, start, nil, func(_ []backlog.Ref, page []destination.Browsed, damage error) (bool, error) {
 		for _, b := range page {
 			if !yield(b) {
 				return false, nil
@@ -134,11 +126,11 @@ func (q *Queue) Browse(ctx context.Context, cursor string, yield func(destinatio
 
 // changeEach calls change, under the lock, for each message of q's logs that matches and is still
 // there, and not in flight. It returns how many that has changed. Match runs without the lock.
-func (q *Queue) changeEach(ctx context.Context, match func(destination.Browsed) (bool, error), change func(ref) (bool, error)) (count int64, err error) {
-	since := map[*priorityLog]int64{}
+func (q *Queue) changeEach(ctx context.Context, match func(destination.Browsed) (bool, error), change func(backlog.Ref) (bool, error)) (count int64, err error) {
+	since := map[*backlog.Log]int64{}
 	if err := q.View(func() error {
-		for _, l := range q.logs {
-			if since[l] = spec.Never; l.isRedelivery() {
+		for _, l := range q.AllLogs() {
+			if since[l] = spec.Never; l.IsRedelivery() {
 				since[l] = l.Next
 			}
 		}
@@ -146,7 +138,7 @@ func (q *Queue) changeEach(ctx context.Context, match func(destination.Browsed) 
 	}); err != nil {
 		return 0, err
 	}
-	visit := func(refs []ref, page []destination.Browsed, _ error) (bool, error) { // damage stays for a consumer to report
+	visit := func(refs []backlog.Ref, page []destination.Browsed, _ error) (bool, error) { // damage stays for a consumer to report
 		chosen := refs[:0]
 		for i, b := range page {
 			if ok, err := match(b); err != nil {
@@ -157,8 +149,9 @@ func (q *Queue) changeEach(ctx context.Context, match func(destination.Browsed) 
 		}
 		return true, q.View(func() error {
 			err := cmp.Or(q.Core().AwaitMemory(ctx), q.Writable())
+			q.CloseWindow()
 			for i := 0; i < len(chosen) && err == nil; i++ {
-				if r := &chosen[i]; r.refresh() {
+				if r := &chosen[i]; r.Refresh() {
 					var changed bool
 					if changed, err = change(*r); changed {
 						count++
@@ -173,39 +166,4 @@ func (q *Queue) changeEach(ctx context.Context, match func(destination.Browsed) 
 		_, err = q.visitRefs(ctx, nil, since, visit)
 	}
 	return count, err
-}
-
-// Redrive moves the ready messages that match back to the queues they died in.
-func (q *Queue) Redrive(ctx context.Context, match func(destination.Browsed) (bool, error)) (moved int64, err error) {
-	moved, err = q.changeEach(ctx, match, q.redrive)
-	if c := q.Core(); moved > 0 {
-		c.Lock()
-		err = errors.Join(err, core.Unconfirmed(c.UnlockAndWait(ctx, core.Everything)))
-	}
-	return moved, err
-}
-
-func (q *Queue) redrive(r ref) (moved bool, err error) {
-	letter, undecodable := deadletter.Read(r.record)
-	if undecodable != nil || len(letter.Deaths) == 0 || r.log.deferred[r.offset] != nil {
-		return false, nil //nolint:nilerr // it stays for a consumer to report
-	}
-	home, now := q.shared.catalog.QueueNamed(letter.Deaths[0].Queue), q.Core().Clock().Wall()
-	if home == nil {
-		return false, nil
-	}
-	if id := home.jobID(r.record); id != "" && home != q {
-		if pending, err := home.HasJob(id); pending || err != nil {
-			return false, err
-		}
-	}
-	letter.RoutingKey = letter.Deaths[0].RoutingKey
-	record := letter.Record(now)
-	if err := cmp.Or(home.Refusal(record), q.Core().AdmitBytes(home.Margin(), int64(len(record)))); err != nil && home != q {
-		return false, fmt.Errorf("redrive from %v stopped: %w", q, err)
-	}
-	r.remove(spec.Redriven)
-	home.Arrive(record, false)
-	home.Grew(now)
-	return true, nil
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/millrace/millrace/internal/backlog"
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/destination"
 	"github.com/millrace/millrace/internal/errs"
@@ -16,7 +17,7 @@ import (
 	"github.com/millrace/millrace/segment"
 )
 
-func inLog(at position) job.Place { return job.Place{Log: at.log, Offset: at.offset} }
+func inLog(at backlog.Position) job.Place { return job.Place{Log: at.Log, Offset: at.Offset} }
 
 func underTimer(t destination.Timer) job.Place { return job.Place{Timer: t.Key[keys.SpaceSize:]} }
 
@@ -32,16 +33,11 @@ func (q *Queue) jobID(r segment.Record) string {
 
 // holds reports whether a message is at a place.
 func (q *Queue) holds(at job.Place) (found bool, err error) {
-	switch l := q.byIndex[at.Log]; {
-	case at.Timer != "":
+	if at.Timer != "" {
 		_, found, err = q.Timer(at.Timer)
-	case l == nil || at.Offset >= l.End():
-	case !l.isSettled(at.Offset):
-		found = true
-	case q.Count(spec.Parked) > 0:
-		_, found, err = q.Core().Keys().Get(q.parkedRow(position{at.Log, at.Offset}))
+		return found, err
 	}
-	return found, core.Classify(err)
+	return q.HoldsAt(backlog.Position{Log: at.Log, Offset: at.Offset})
 }
 
 // pendingJob returns the row of a job that is ready, delayed or in flight.
@@ -68,7 +64,7 @@ func (q *Queue) Track(id string, at spec.Position, t destination.Timer) {
 	if t.Key != "" {
 		q.beginJob(id, underTimer(t))
 	} else {
-		q.beginJob(id, inLog(position{at.Partition, at.Offset}))
+		q.beginJob(id, inLog(backlog.Position{Log: at.Partition, Offset: at.Offset}))
 	}
 }
 
@@ -120,24 +116,24 @@ func (q *Queue) moveJob(r segment.Record, to job.Place, arrived bool) {
 
 // Moved implements destination.Rules.
 func (q *Queue) Moved(r segment.Record, to *core.Log, arrived bool) {
-	q.moveJob(r, inLog(position{to.Index(), to.Next - 1}), arrived)
+	q.moveJob(r, inLog(backlog.Position{Log: to.Index(), Offset: to.Next - 1}), arrived)
 }
 
 // Unscheduled implements destination.Rules.
 func (q *Queue) Unscheduled(t destination.Timer) {
-	q.endJob(t.Value, underTimer(t), spec.Cancelled, tries{})
+	q.endJob(t.Value, underTimer(t), spec.Cancelled, backlog.Tries{})
 }
 
 // endJob records how the job ended whose message has left a place. On a full disk it is forgotten
 // instead, since a settlement takes no room.
-func (q *Queue) endJob(r segment.Record, at job.Place, outcome spec.Counter, tried tries) {
+func (q *Queue) endJob(r segment.Record, at job.Place, outcome spec.Counter, tried backlog.Tries) {
 	id, c := q.jobID(r), q.Core()
 	if id == "" {
 		return
 	}
 	var row job.Row
 	// Most jobs end at their first attempt, and their row can then say nothing new.
-	if m := q.running[id]; m == nil || inLog(m.position()) != at || m.run.reported || !m.run.first || q.Count(spec.Untracked) != 0 {
+	if m := q.running[id]; m == nil || inLog(m.Position()) != at || m.Run.Reported || !m.Run.First || q.Count(spec.Untracked) != 0 {
 		var found bool
 		var err error
 		row, found, err = q.jobs().Get(id)
@@ -148,11 +144,11 @@ func (q *Queue) endJob(r segment.Record, at job.Place, outcome spec.Counter, tri
 	q.jobFilter.Add(id, -1)
 	q.shared.scratch = segment.AppendBare(q.shared.scratch[:0], r)
 	row.Record = q.shared.scratch
-	if q.jobs().Keep() < 0 || !c.HasRoom(core.ToMove, int64(len(row.Record)+len(tried.cause))) {
+	if q.jobs().Keep() < 0 || !c.HasRoom(core.ToMove, int64(len(row.Record)+len(tried.Cause))) {
 		q.jobs().Delete(id, row)
 		return
 	}
-	row.Finished, row.Outcome, row.Attempts, row.Cause = max(c.Clock().Wall(), 1), outcome, r.Attempts()+tried.spent, tried.cause
+	row.Finished, row.Outcome, row.Attempts, row.Cause = max(c.Clock().Wall(), 1), outcome, r.Attempts()+tried.Spent, tried.Cause
 	q.jobs().Put(id, row)
 }
 
@@ -184,17 +180,17 @@ func (q *Queue) errNoJob(id string) error {
 }
 
 // locate finds the message of a pending job: under a timer, or else in a log.
-func (q *Queue) locate(at job.Place) (t destination.Timer, r ref, err error) {
+func (q *Queue) locate(at job.Place) (t destination.Timer, r backlog.Ref, err error) {
 	if at.Timer != "" {
 		t, _, err = q.Timer(at.Timer)
 		return t, r, err
 	}
-	l := q.log(at.Log)
-	refs, _, err := l.scanRefs(at.Offset, at.Offset+1)
-	if len(refs) == 0 {
+	l := q.LogAt(at.Log)
+	r, found, err := l.RefAt(at.Offset)
+	if !found {
 		return t, r, l.Explain(cmp.Or[error](err, &log.Damage{First: at.Offset, End: at.Offset + 1, Cause: segment.ErrCorrupt}))
 	}
-	return t, refs[0], nil
+	return t, r, nil
 }
 
 // Job is how a job stands.
@@ -230,11 +226,11 @@ func (q *Queue) Lookup(ctx context.Context, id string) (j Job, err error) {
 			j.Browsed = t.Browsed()
 			return nil
 		}
-		_, page, err := q.describe([]ref{r})
+		_, page, err := q.describe([]backlog.Ref{r})
 		if err == nil {
 			j.Browsed = page[0]
 		}
-		return r.log.Explain(err)
+		return r.Log.Explain(err)
 	})
 	return j, err
 }
@@ -247,9 +243,7 @@ func (q *Queue) RunNow(ctx context.Context, id string) error {
 			return cmp.Or(err, fmt.Errorf("%w: %v has no pending job %.300q; to run a finished one again, publish or redrive it", errs.ErrNotFound, q, id))
 		}
 		if row.Timer == "" {
-			if d := q.log(row.Log).deferred[row.Offset]; d != nil && !d.isLetter() {
-				d.end()
-			}
+			q.EndBackoffAt(backlog.Position{Log: row.Log, Offset: row.Offset})
 			return nil
 		}
 		t, _, err := q.Timer(row.Timer)
@@ -266,7 +260,7 @@ func (q *Queue) RunNow(ctx context.Context, id string) error {
 // Replaced is the pending job that a message is about to take the place of. The zero value is none.
 type Replaced struct {
 	timer destination.Timer
-	ref   ref
+	ref   backlog.Ref
 }
 
 // FindJob returns the pending job with an ID, to be removed within the same hold of the lock.
@@ -283,9 +277,9 @@ func (j *Replaced) Amount() spec.Amount {
 	switch {
 	case j.timer.Key != "":
 		return spec.One(int64(len(j.timer.Record().Body())))
-	case j.ref.log == nil:
-	case j.ref.leased() || j.ref.log.deferred[j.ref.offset] != nil || j.ref.log.queue.Spec().Overflow != spec.DropOldest:
-		return spec.One(j.ref.body)
+	case j.ref.Log == nil:
+	case j.ref.Leased() || j.ref.Deferral() != nil || j.ref.Log.Entity().Spec().Overflow != spec.DropOldest:
+		return spec.One(j.ref.BodyBytes)
 	}
 	return spec.Amount{}
 }
@@ -297,12 +291,12 @@ func (q *Queue) RemoveJob(j Replaced, interrupt bool) bool {
 	case j.timer.Key != "":
 		q.Undelay(j.timer)
 		q.dropDelayed(j.timer, spec.Cancelled)
-	case j.ref.log == nil:
+	case j.ref.Log == nil:
 		return false
-	case j.ref.leased():
-		j.ref.message.removeRunning(interrupt)
+	case j.ref.Leased():
+		q.removeRunning(j.ref.Message, interrupt)
 	default:
-		j.ref.remove(spec.Cancelled)
+		q.remove(j.ref, spec.Cancelled)
 	}
 	return true
 }
@@ -310,8 +304,8 @@ func (q *Queue) RemoveJob(j Replaced, interrupt bool) bool {
 // CancelJob removes the pending job with an ID, and reports whether there was one.
 func (q *Queue) CancelJob(id string) (found bool, err error) {
 	j, err := q.FindJob(id)
-	if m := q.running[id]; err == nil && m != nil && m.gone { // it has been replaced, and runs on
-		m.run.cancel()
+	if m := q.running[id]; err == nil && m != nil && m.Gone { // it has been replaced, and runs on
+		m.Run.Cancel()
 	}
 	return err == nil && q.RemoveJob(j, true), err
 }

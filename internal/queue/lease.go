@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/millrace/millrace/internal/backlog"
 	"github.com/millrace/millrace/internal/deadletter"
 	"github.com/millrace/millrace/internal/errs"
+	"github.com/millrace/millrace/internal/job"
 	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/internal/spec"
 )
@@ -15,7 +17,7 @@ import (
 // the token that tells whether the right still holds.
 type Lease struct {
 	queue   *Queue
-	message *message
+	message *backlog.Message
 	token   uint64
 }
 
@@ -37,7 +39,7 @@ func (l Lease) holds() bool {
 	if w := l.queue.window.Load(); w != nil && w.granted(l) {
 		w.close()
 	}
-	return l.message.token == l.token
+	return l.message.Token == l.token
 }
 
 // Check returns why the lease can no longer be settled, if so.
@@ -56,56 +58,43 @@ func (l Lease) Check() error {
 
 // CheckForTx is Check for a transaction, which must not go through for a job that has been cancelled.
 func (l Lease) CheckForTx() error {
-	if err := l.Check(); err != nil || !l.message.run.Cancelled() {
+	if err := l.Check(); err != nil || !l.message.Run.Cancelled() {
 		return err
 	}
-	return errCancelled
+	return job.ErrCancelled
 }
 
 // JobID is the ID of the pending job that acking a lease which has been checked ends, or "".
 func (l Lease) JobID() string {
-	if l.message.run == nil || l.message.gone {
+	if l.message.Run == nil || l.message.Gone {
 		return ""
 	}
-	return l.message.run.id
+	return l.message.Run.ID
 }
 
 // Frees returns what acking a lease that has been checked takes out of the queue, and off the disk.
 func (l Lease) Frees() (held spec.Amount, recordBytes int64) {
-	if l.message.gone {
+	if l.message.Gone {
 		return spec.Amount{}, 0
 	}
-	return spec.One(l.message.body), l.message.size
+	return spec.One(l.message.BodyBytes), l.message.Size
 }
 
 // AckChecked acks the message of a lease that has been checked.
-func (l Lease) AckChecked() { l.message.finish(spec.Acked) }
+func (l Lease) AckChecked() { l.queue.finish(l.message, spec.Acked) }
 
 // lease hands a message out and, unless it is forgiven, spends an attempt. A zero deadline
 // is none.
-func (m *message) lease(token uint64, deadline int64) Lease {
-	l := m.log
-	q, t := l.queue, l.lane.tenant
-	m.token, m.wasLeased = token, true
-	l.leased++
-	q.leased.Count++
-	q.leased.Bytes += m.body
-	l.setAttempts(m.offset, m, m.spent+1-m.unspent(), 1)
-	if m.charged != 0 {
-		m.endAside()
-	}
-	if t != &q.noTenant || q.limitsTenants {
-		m.enterTenant()
-	}
-	if deadline != 0 {
-		m.setDeadline(deadline)
+func (q *Queue) lease(m *backlog.Message, token uint64, deadline int64) Lease {
+	if m.Lease(token, 1-unspent(m)); deadline != 0 {
+		q.setDeadline(m, deadline)
 	}
 	return Lease{q, m, token}
 }
 
 // unspent is how many attempts a lease has yet to spend.
-func (m *message) unspent() int {
-	if m.forgiven {
+func unspent(m *backlog.Message) int {
+	if m.Forgiven {
 		return 1
 	}
 	return 0
@@ -118,34 +107,24 @@ func (q *Queue) leaseDeadline() int64 {
 	return spec.Later(q.Core().Clock().Steady(), cmp.Or(q.Spec().AckTimeout, defaultAckTimeout))
 }
 
-func (m *message) setDeadline(steady int64) {
-	q := m.log.queue
-	q.deadlines.Set(&m.node, steady)
+func (q *Queue) setDeadline(m *backlog.Message, steady int64) {
+	q.deadlines.Set(&m.Node, steady)
 	q.leaseAlarm.Set(steady)
 }
 
-func (m *message) endLease() {
-	l := m.log
-	q := l.queue
-	if m.token, m.forgiven = 0, false; !m.gone {
-		l.leased--
-		q.leased.Count--
-		q.leased.Bytes -= m.body
-	}
-	if m.tenant != nil {
-		m.leaveTenant()
-	}
-	if m.run != nil {
-		m.endRun()
-	}
-	if m.pass != nil {
-		m.pass.Leave()
-		m.pass = nil
-	}
-	if m.node.Queued() {
-		if q.deadlines.Remove(&m.node); q.deadlines.Len() == 0 && q.window.Load() == nil {
+func (q *Queue) endLease(m *backlog.Message) {
+	if m.Node.Queued() {
+		if q.deadlines.Remove(&m.Node); q.deadlines.Len() == 0 && q.window.Load() == nil {
 			q.leaseAlarm.Idle()
 		}
+	}
+	m.Forgiven = false
+	if m.EndLease(); m.Run != nil {
+		q.endRun(m)
+	}
+	if m.Pass != nil {
+		m.Pass.Leave()
+		m.Pass = nil
 	}
 }
 
@@ -154,15 +133,15 @@ func (m *message) endLease() {
 func (q *Queue) timeOutLease(int64) {
 	q.CloseWindow()
 	if first := q.deadlines.Min(); first != nil && first.Key() <= q.Core().Clock().Steady() {
-		first.Value.settle(func(m *message) { m.fail("it was not settled within the AckTimeout", 0) })
+		q.unlessGone(first.Value, func(q *Queue, m *backlog.Message) { q.fail(m, "it was not settled within the AckTimeout", 0) })
 	}
 	if first := q.deadlines.Min(); first != nil {
 		q.leaseAlarm.Set(first.Key())
 	}
 }
 
-// settle takes the lock, and runs fn if the lease still holds.
-func (l Lease) settle(fn func(*message)) error {
+// use takes the lock, and runs fn if the lease still holds.
+func (l Lease) use(fn func(*Queue, *backlog.Message)) error {
 	if l.queue == nil {
 		return ErrNoLease
 	}
@@ -170,22 +149,22 @@ func (l Lease) settle(fn func(*message)) error {
 	c.Lock()
 	err := l.Check()
 	if err == nil {
-		fn(l.message)
+		fn(l.queue, l.message)
 	}
 	return c.Unlock(err)
 }
 
-// end is settle for a call that ends the lease.
-func (l Lease) end(fn func(*message)) error {
-	return l.settle(func(m *message) { m.settle(fn) })
+// end is use for a call that ends the lease.
+func (l Lease) end(fn func(*Queue, *backlog.Message)) error {
+	return l.use(func(q *Queue, m *backlog.Message) { q.unlessGone(m, fn) })
 }
 
-// settle runs fn, unless m has left the queue while it ran.
-func (m *message) settle(fn func(*message)) {
-	if m.gone {
-		m.finish(spec.Cancelled)
+// unlessGone runs fn, or only ends the lease if m has left the queue while it ran.
+func (q *Queue) unlessGone(m *backlog.Message, fn func(*Queue, *backlog.Message)) {
+	if m.Gone {
+		q.finish(m, spec.Cancelled)
 	} else {
-		fn(m)
+		fn(q, m)
 	}
 }
 
@@ -196,21 +175,17 @@ func (l Lease) Ack() error {
 			return nil
 		}
 	}
-	return l.settle(func(m *message) { m.finish(spec.Acked) })
+	return l.use(func(q *Queue, m *backlog.Message) { q.finish(m, spec.Acked) })
 }
 
 // Nack delivers the message again after its backoff, or dead-letters it.
 func (l Lease) Nack(f retry.Failure) error {
-	return l.end(func(m *message) { m.nack(f) })
-}
-
-func (m *message) nack(f retry.Failure) {
-	m.fail(f.Cause, m.log.queue.Spec().Retry.Wait(m.attempts()+m.unspent(), f))
+	return l.end(func(q *Queue, m *backlog.Message) { q.nack(m, f) })
 }
 
 // Reject dead-letters the message.
 func (l Lease) Reject(f retry.Failure) error {
-	return l.end(func(m *message) { m.giveUp(deadletter.Rejected, f.Cause) })
+	return l.end(func(q *Queue, m *backlog.Message) { q.giveUpOrWait(m, deadletter.Rejected, f.Cause) })
 }
 
 // Release delivers the message again, and gives back its attempt.
@@ -218,9 +193,9 @@ func (l Lease) Release(after time.Duration) error {
 	if after < 0 {
 		return fmt.Errorf("%w: Release was given a negative delay", errs.ErrInvalid)
 	}
-	return l.end(func(m *message) {
-		m.refundAttempt()
-		m.redeliver(after)
+	return l.end(func(q *Queue, m *backlog.Message) {
+		refundAttempt(m)
+		q.redeliver(m, after)
 	})
 }
 
@@ -229,9 +204,9 @@ func (l Lease) Extend(fromNow time.Duration) error {
 	if fromNow <= 0 {
 		return fmt.Errorf("%w: Extend needs a positive duration", errs.ErrInvalid)
 	}
-	return l.settle(func(m *message) {
-		if m.node.Queued() {
-			m.setDeadline(spec.Later(l.queue.Core().Clock().Steady(), fromNow))
+	return l.use(func(q *Queue, m *backlog.Message) {
+		if m.Node.Queued() {
+			q.setDeadline(m, spec.Later(q.Core().Clock().Steady(), fromNow))
 		}
 	})
 }
@@ -259,19 +234,19 @@ func (q *Queue) AckAll(batch []Taken) (all bool, err error) {
 func (q *Queue) FailAll(batch []Taken, f retry.Failure) {
 	held := 0
 	for i := 0; len(batch) > 1 && i < len(batch) && held < 2; i++ {
-		_ = batch[i].Lease.settle(func(*message) { held++ })
+		_ = batch[i].Lease.use(func(*Queue, *backlog.Message) { held++ })
 	}
 	for _, t := range batch {
-		_ = t.Lease.end(func(m *message) { // an error means that it is settled, or the broker has stopped
-			switch final := f.Permanent || q.Spec().Retry.Exhausted(m.attempts()+m.unspent()); {
+		_ = t.Lease.end(func(q *Queue, m *backlog.Message) { // an error means that it is settled, or the broker has stopped
+			switch final := f.Permanent || q.Spec().Retry.Exhausted(m.Attempts()+unspent(m)); {
 			case final && held > 1:
-				m.alone = true
-				m.refundAttempt()
-				m.redeliver(0)
+				m.Alone = true
+				refundAttempt(m)
+				q.redeliver(m, 0)
 			case f.Permanent:
-				m.giveUp(deadletter.Rejected, f.Cause)
+				q.giveUpOrWait(m, deadletter.Rejected, f.Cause)
 			default:
-				m.nack(f)
+				q.nack(m, f)
 			}
 		})
 	}
@@ -279,11 +254,7 @@ func (q *Queue) FailAll(batch []Taken, f retry.Failure) {
 
 // RefundAttempts gives back the attempts of the messages that are in flight.
 func (q *Queue) RefundAttempts() {
-	for _, l := range q.logs {
-		for m := l.oldest; m != nil; m = m.next {
-			if m.token != 0 {
-				m.refundAttempt()
-			}
-		}
+	for m := range q.InFlight {
+		refundAttempt(m)
 	}
 }

@@ -3,6 +3,7 @@ package queue
 import (
 	"fmt"
 
+	"github.com/millrace/millrace/internal/backlog"
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/deadletter"
 	"github.com/millrace/millrace/internal/destination"
@@ -17,10 +18,10 @@ func (q *Queue) fits(a spec.Amount) bool {
 
 // Admit implements destination.Rules.
 func (q *Queue) Admit(total *destination.Total) (mayFit bool, err error) {
-	staying, needed := q.held(), total.Ready.Plus(total.Delayed)
+	staying, needed := q.Held(), total.Ready.Plus(total.Delayed)
 	if q.Spec().Overflow == spec.DropOldest {
 		// Only what is ready can be dropped, and one message must be left.
-		staying, needed = q.delayed().Plus(q.leased), total.Delayed
+		staying, needed = q.Held().Minus(q.Ready()), total.Delayed
 		if total.Ready.Count > 0 {
 			needed = needed.Plus(spec.One(total.Largest))
 		}
@@ -58,19 +59,19 @@ func (q *Queue) dropOverflow() {
 	}
 	q.dropping = true
 	defer func() { q.dropping = false }()
-	var order dropOrder
+	var order backlog.DropOrder
 	for dropped := (spec.Amount{}); q.overflows() && q.Core().Failure() == nil; {
 		if q.overLimit && (dropped.Count >= core.StepsAtOnce || dropped.Bytes >= core.BytesAtOnce) {
 			q.dropAlarm.Set(0)
 			return
 		}
-		r, ok := order.next(q)
+		r, ok := order.Next(&q.Backlog)
 		if !ok {
 			break
 		}
-		dropped = dropped.Plus(spec.One(r.size()))
+		dropped = dropped.Plus(spec.One(r.Size()))
 		if !q.giveUp(r, deadletter.Overflow, "") {
-			r.putBack()
+			r.PutBack()
 			q.overLimit = true
 			q.dropAlarm.Set(spec.Later(q.Core().Clock().Wall(), destination.RoomPoll))
 			return
@@ -79,7 +80,7 @@ func (q *Queue) dropOverflow() {
 	q.overLimit = false
 }
 
-func (q *Queue) overflows() bool { return q.Spec().Overflow == spec.DropOldest && !q.fits(q.held()) }
+func (q *Queue) overflows() bool { return q.Spec().Overflow == spec.DropOldest && !q.fits(q.Held()) }
 
 // Review implements destination.Rules. The queue may be far over its limit.
 func (q *Queue) Review() {
@@ -93,7 +94,7 @@ func (q *Queue) Review() {
 // lock now and then.
 func (q *Queue) DropForDisk(bytes int64) (dropped bool, err error) {
 	var stored int64
-	for _, l := range q.logs {
+	for _, l := range q.AllLogs() {
 		stored += l.Bytes(l.Start)
 	}
 	if q.Spec().Overflow != spec.DropOldest || q.Spec().Fallback != 0 || stored < bytes {
@@ -103,60 +104,17 @@ func (q *Queue) DropForDisk(bytes int64) (dropped bool, err error) {
 	pace, left := core.Pace{Entity: q.Entity}, max(bytes, min(q.Core().Sizes().Segment, stored/8))
 	for left > 0 && err == nil {
 		q.CloseWindow()
-		var order dropOrder
+		var order backlog.DropOrder
 		var step spec.Amount
 		for step.Bytes < min(left, core.BytesAtOnce) && step.Count < core.StepsAtOnce {
-			r, ok := order.next(q)
+			r, ok := order.Next(&q.Backlog)
 			if !ok {
 				return dropped, nil
 			}
-			step = step.Plus(spec.One(r.size()))
+			step = step.Plus(spec.One(r.Size()))
 			dropped = q.giveUp(r, deadletter.Overflow, "")
 		}
 		left, err = left-step.Bytes, pace.Did(step)
 	}
 	return dropped, err
-}
-
-// oldestReady may read the message that it returns. The caller removes it, or calls putBack.
-func (l *priorityLog) oldestReady() (ref, bool) {
-	q, m := l.queue, l.oldest
-	for m != nil && (m.token != 0 || l.deferred[m.offset] != nil) {
-		m = m.next
-	}
-	before := min(l.nextUnsettled(l.cursor.Offset()), l.Next)
-	if m != nil {
-		before = m.offset
-	}
-	parked, err := l.parkedIn(0, before, 1)
-	q.Core().Fail(err)
-	if len(parked) > 0 {
-		return parked[0], true
-	}
-	if m != nil {
-		return m.ref(), true
-	}
-	for l.skipSettled(); m == nil && l.cursor.Offset() < l.Next && q.Core().Failure() == nil; l.skipSettled() {
-		if !l.cursor.Loaded() {
-			if err := l.load(nil); err != nil {
-				q.PassOver(l.lose(err))
-			}
-		} else if m = l.read(); m != nil && l.deferred[m.offset] != nil {
-			m.resumeDeferral()
-			m = nil
-		}
-	}
-	if m == nil {
-		return ref{}, false
-	}
-	r := m.ref()
-	r.justRead = true
-	return r, true
-}
-
-// putBack leaves in the queue a message that oldestReady has returned.
-func (r ref) putBack() {
-	if r.justRead {
-		r.message.giveBack()
-	}
 }

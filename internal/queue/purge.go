@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 
+	"github.com/millrace/millrace/internal/backlog"
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/destination"
 	"github.com/millrace/millrace/internal/errs"
@@ -24,7 +26,7 @@ func (q *Queue) Purge(ctx context.Context) (purged int64, err error) {
 		if err == nil && (q.RemembersIDs() || q.Spec().TrackIDs) {
 			err = q.purgeEach()
 		} else if err == nil {
-			q.purgeAll()
+			q.purgeAtOnce()
 		}
 		if err != nil {
 			return fmt.Errorf("%w: %w", errs.ErrOutcomeUnknown, err)
@@ -36,21 +38,11 @@ func (q *Queue) Purge(ctx context.Context) (purged int64, err error) {
 	return purged, err
 }
 
-func (q *Queue) purgeAll() {
+func (q *Queue) purgeAtOnce() {
 	q.CloseWindow()
-	q.countSettled(q.held().Minus(q.leased), spec.Purged)
-	for _, c := range []spec.Counter{spec.Delayed, spec.DelayedBytes, spec.StoredKeyLocks, spec.Parked} {
-		q.SetCount(c, 0)
-	}
-	if q.Count(spec.TimerSerial) > 0 || q.Spec().OrderByKey || q.Count(spec.JobsDue) != 0 {
-		q.Renew(q.Core().NextID())
-	}
+	q.PurgeAll(q.Count(spec.JobsDue) != 0, maps.Values(q.running))
 	if q.Spec().TrackIDs { // those in flight have lost their rows
 		q.SetCount(spec.Untracked, 1)
-	}
-	q.forgetMessages(false)
-	for _, l := range q.logs {
-		l.purge()
 	}
 }
 
@@ -58,17 +50,17 @@ func (q *Queue) purgeAll() {
 // meanwhile. Once begun, it finishes.
 func (q *Queue) purgeEach() error {
 	defer q.PauseTimers()()
-	ends, pace, damaged := map[*priorityLog]int64{}, core.Pace{Entity: q.Entity}, false
-	for _, l := range q.logs {
+	ends, pace, damaged := map[*backlog.Log]int64{}, core.Pace{Entity: q.Entity}, false
+	for _, l := range q.AllLogs() {
 		ends[l] = l.Next
 	}
 	err := q.RemoveDelayed(&pace, func(t destination.Timer) { q.dropDelayed(t, spec.Purged) })
 
 	// A key lock that passes on appends to a redelivery log, so those go last, and to their end.
 	for _, redelivery := range []bool{false, true} {
-		for _, l := range q.logs {
-			var w walk
-			for from := int64(0); err == nil && l.isRedelivery() == redelivery; {
+		for _, l := range q.AllLogs() {
+			var w backlog.Walk
+			for from := int64(0); err == nil && l.IsRedelivery() == redelivery; {
 				end := ends[l]
 				if redelivery {
 					end = l.Next
@@ -76,46 +68,29 @@ func (q *Queue) purgeEach() error {
 				if from >= end {
 					break
 				}
-				if from, err = l.purgeSome(&w, from, end, &pace); core.IsDamage(err) {
+				if from, err = q.purgeSome(l, &w, from, end, &pace); core.IsDamage(err) {
 					damaged, err = true, nil
 				}
 			}
 		}
 	}
 	if damaged && err == nil {
-		q.purgeAll()
+		q.purgeAtOnce()
 	}
 	return err
 }
 
-func (l *priorityLog) purgeSome(w *walk, from, to int64, pace *core.Pace) (next int64, err error) {
-	refs, next, err := w.next(l, from, to)
+func (q *Queue) purgeSome(l *backlog.Log, w *backlog.Walk, from, to int64, pace *core.Pace) (next int64, err error) {
+	refs, next, err := w.Next(l, from, to)
 	var removed spec.Amount
+	q.CloseWindow()
 	for _, r := range refs {
-		if r.refresh() {
-			r.remove(spec.Purged)
+		if r.Refresh() {
+			q.remove(r, spec.Purged)
 		}
-		removed = removed.Plus(spec.One(r.size()))
+		removed = removed.Plus(spec.One(r.Size()))
 	}
 	return next, cmp.Or(pace.Did(removed), err)
-}
-
-// purge settles all around the log's messages in memory.
-func (l *priorityLog) purge() {
-	from := l.Start
-	for m := l.oldest; m != nil; m = m.next {
-		l.settleRange(from, m.offset)
-		from, m.unswept = m.offset+1, true
-	}
-	if from < l.Next && len(l.Segments()) > 0 {
-		l.FreeFilesSoon()
-	}
-	l.settleRange(from, l.Next)
-	l.unload()
-	l.cursor.MoveTo(l.Next)
-	l.stretch = stretch{}
-	l.countParked(-l.parked)
-	l.lane.list()
 }
 
 // PurgeIf removes the messages that match and are not in flight. Match runs without the lock.
@@ -123,8 +98,8 @@ func (q *Queue) PurgeIf(ctx context.Context, match func(destination.Browsed) (bo
 	if err := q.View(q.Writable); err != nil {
 		return 0, err
 	}
-	purged, err = q.changeEach(ctx, match, func(r ref) (bool, error) {
-		r.remove(spec.Purged)
+	purged, err = q.changeEach(ctx, match, func(r backlog.Ref) (bool, error) {
+		q.remove(r, spec.Purged)
 		return true, nil
 	})
 	if err != nil {

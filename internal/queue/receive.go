@@ -3,13 +3,12 @@ package queue
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 
+	"github.com/millrace/millrace/internal/backlog"
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/deadletter"
 	"github.com/millrace/millrace/internal/errs"
-	"github.com/millrace/millrace/internal/log"
+	"github.com/millrace/millrace/internal/job"
 	"github.com/millrace/millrace/internal/quarantine"
 	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/segment"
@@ -19,9 +18,9 @@ import (
 type Taken struct {
 	Record  segment.Record
 	Attempt int
-	Lease   Lease // zero if the message was only shown
-	Alone   bool  // no other message is to join its batch
-	Run     *Run  // of a tracked job
+	Lease   Lease    // zero if the message was only shown
+	Alone   bool     // no other message is to join its batch
+	Run     *job.Run // of a tracked job
 }
 
 // Receive acks done, unless that is zero or settled, and then appends at least one
@@ -39,7 +38,7 @@ func (q *Queue) Receive(ctx context.Context, done Lease, want *spec.Want, dst []
 	}
 	c.Lock()
 	if done.message != nil && c.Writable() == nil && done.holds() {
-		done.message.finish(spec.Acked)
+		q.finish(done.message, spec.Acked)
 	}
 	if err == nil {
 		q.AcceptSpec()
@@ -64,7 +63,7 @@ func (q *Queue) Receive(ctx context.Context, done Lease, want *spec.Want, dst []
 		}
 	}
 	if want.Limited {
-		q.endShowing()
+		q.EndShowing()
 	}
 	q.Wake()
 	if err = c.Unlock(err); err != nil {
@@ -89,41 +88,52 @@ func (q *Queue) takeSome(ctx context.Context, want *spec.Want, dst []Taken) ([]T
 			return one, nil
 		}
 	}
-	deadline, size := int64(0), 0
+	var from *backlog.Log
+	deadline, size, run := int64(0), 0, int64(0) // from gives the next run of messages, if they are plain
 	for n := 0; n < want.Count && size < want.MaxBytes(); n++ {
-		m, risk, err := q.takeAdmitted(ctx, want, n == 0)
-		if m == nil {
-			return dst, err
+		var m *backlog.Message
+		risk := quarantine.None
+		if run--; run >= 0 && q.isPlain(from.Cursor().Peek()) {
+			m = from.Read()
+		} else {
+			var err error
+			if m, risk, err = q.takeAdmitted(ctx, want, n == 0); m == nil {
+				return dst, err
+			}
+			from, run = nil, 0
 		}
-		alone := m.alone || risk.Alone()
+		alone := m.Alone || risk.Alone()
 		switch {
 		case alone && (len(dst) > 0 || want.Ahead):
-			if m.giveBack(); n == 0 {
-				err = errs.ErrEmpty // which ends the batch
+			if m.GiveBack(); n == 0 {
+				return dst, errs.ErrEmpty // which ends the batch
 			}
-			return dst, err
+			return dst, nil
 		case !want.Handled && deadline == 0:
 			deadline = q.leaseDeadline()
 		}
-		dst, size = append(dst, Taken{}), size+int(m.body)
+		dst, size = append(dst, Taken{}), size+int(m.BodyBytes)
 		t := &dst[len(dst)-1] // filled in place, which is measurably faster
-		t.Record = m.record
-		t.Attempt, t.Alone = m.attempts()+1, alone
+		t.Record = m.Record
+		t.Attempt, t.Alone = m.Attempts()+1, alone
 		if want.Limited {
-			m.show()
+			m.Show()
 		} else {
 			q.shared.lastToken++
-			m.forgiven = want.Forgiven
-			first := !m.wasLeased && !m.log.isRedelivery()
-			if t.Lease = m.lease(q.shared.lastToken, deadline); risk != quarantine.None {
-				m.pass = q.shared.gate.Enter(risk, want.Handled)
+			m.Forgiven = want.Forgiven
+			first := m.IsFresh()
+			if t.Lease = q.lease(m, q.shared.lastToken, deadline); risk != quarantine.None {
+				m.Pass = q.shared.gate.Enter(risk, want.Handled)
 			}
-			if m.log.lane.served(); q.Spec().TrackIDs {
-				t.Run = m.beginRun(first)
+			if m.Served(); q.Spec().TrackIDs {
+				t.Run = q.beginRun(m, first)
 			}
 		}
 		if alone {
 			break
+		}
+		if left := int64(want.Count - n - 1); from == nil && left > 0 && q.allowsWindows && q.ReadyLog() == m.Log {
+			from, run = m.Log, q.plainRun(m.Log, min(left, core.StepsAtOnce))
 		}
 	}
 	return dst, nil
@@ -132,7 +142,7 @@ func (q *Queue) takeSome(ctx context.Context, want *spec.Want, dst []Taken) ([]T
 // take returns the next message to hand out, or nil. For the first of a call it goes
 // to any length. For later ones it waits only to read a block, and leaves trouble to
 // the next call.
-func (q *Queue) take(ctx context.Context, first bool) (*message, error) {
+func (q *Queue) take(ctx context.Context, first bool) (*backlog.Message, error) {
 	c := q.Core()
 	for steps, rounds := 1, 0; ; steps++ {
 		if heavy := c.EntryIsLarge() || q.makesCopies() && c.MemoryLow(); heavy || steps >= core.StepsAtOnce {
@@ -153,7 +163,7 @@ func (q *Queue) take(ctx context.Context, first bool) (*message, error) {
 		if q.IsWhollyPaused() {
 			return nil, nil
 		}
-		l := q.readyLog()
+		l := q.ReadyLog()
 		if l == nil {
 			if !q.feed(false) {
 				return nil, nil
@@ -161,13 +171,13 @@ func (q *Queue) take(ctx context.Context, first bool) (*message, error) {
 			steps += core.StepsAtOnce / 4 // it may have read a block
 			continue
 		}
-		m, err := l.next(first)
+		m, err := l.NextMessage(first)
 		switch {
 		case err != nil && !first:
 			return nil, nil
 		case err != nil:
 			return nil, err
-		case m != nil && m.deliverable():
+		case m != nil && q.deliverable(m):
 			return m, nil
 		}
 	}
@@ -175,103 +185,25 @@ func (q *Queue) take(ctx context.Context, first bool) (*message, error) {
 
 // makesCopies reports whether taking messages has lately led to copies of them, and so must wait
 // while memory is low. A queue whose messages are simply acked never waits for a checkpoint.
-func (q *Queue) makesCopies() bool { return q.hasSource() || !q.Core().IsCheckpointed(q.copiedAt) }
-
-// next returns the log's next message, or nil if it only made progress towards one. With report,
-// it settles what is damaged, and returns the error for the caller.
-func (l *priorityLog) next(report bool) (*message, error) {
-	first := l.returned.Min()
-	if first != nil && first.Value.heldBy != nil {
-		if l.unreadNext = !l.unreadNext; l.unreadNext && l.hasUnread() && !l.lane.stalls() {
-			first = nil
-		}
-	}
-	if first != nil && first.Value.bare {
-		return nil, l.queue.readUnlocked(func() error { return first.Value.reload(report) })
-	} else if first != nil {
-		l.returned.Remove(first)
-		return first.Value, nil
-	}
-	l.skipSettled()
-	if l.cursor.Offset() >= l.Visible() {
-		return nil, nil
-	}
-	if !l.cursor.Loaded() {
-		if _, stored := l.Fill(&l.cursor, l.Next); stored {
-			err := l.queue.readUnlocked(func() error { return l.load(l.ownReader()) })
-			if err != nil && report {
-				err = l.lose(err)
-			}
-			return nil, err
-		} else if l.cursor.Offset() >= l.Visible() {
-			return nil, nil
-		}
-	}
-	return l.read(), nil
-}
-
-// readUnlocked runs read, which uses a log's reader and lets go of the lock, or waits for
-// the receiver that is doing so.
-func (q *Queue) readUnlocked(read func() error) error {
-	if !q.loading.TryLock() {
-		return cmp.Or(q.Core().Unlocked(func() {
-			q.loading.Lock()
-			q.loading.Unlock() //nolint:staticcheck // it only waits for the other reader
-		}), q.Consumable())
-	}
-	defer q.loading.Unlock()
-	return cmp.Or(read(), q.Consumable())
-}
-
-func (l *priorityLog) ownReader() *log.Reader {
-	if l.reader == nil {
-		l.reader = new(log.Reader)
-	}
-	return l.reader
-}
-
-func (l *priorityLog) load(r *log.Reader) error {
-	defer l.queue.shared.cacheBlock(l)
-	return l.Load(&l.cursor, l.Next, r)
-}
+func (q *Queue) makesCopies() bool { return q.hasSource() || q.HasCopied() }
 
 // deliverable reports whether a message can be handed out now. If not, it has been
 // put where it belongs.
-func (m *message) deliverable() bool {
-	q := m.log.queue
-	switch {
-	case len(m.log.deferred) > 0 && m.log.deferred[m.offset] != nil:
-		m.resumeDeferral()
-	case m.log.isRedelivery() && q.shared.abandoned.has(m.record):
-		m.ref().remove(spec.Cancelled)
-	case q.expired(m.record):
-		m.giveUp(deadletter.Expired, "")
-	case q.Spec().OrderByKey && (!m.lockKey() || q.HasPauses() && !m.passesPause()):
-	case (m.wasLeased || m.log.isRedelivery()) && q.Spec().Retry.Exhausted(m.attempts()):
-		m.giveUp(deadletter.Exhausted, "the process stopped during its last attempt, or MaxAttempts was lowered")
-	case len(q.running) > 0 && m.followsRun():
-	case m.log.lane.tenant == nil && !m.passesTenant():
+func (q *Queue) deliverable(m *backlog.Message) bool {
+	switch s := q.Spec(); {
+	case m.IsDeferred():
+		m.ResumeDeferral()
+	case m.Log.IsRedelivery() && q.shared.abandoned.has(m.Record):
+		q.remove(m.Ref(), spec.Cancelled)
+	case q.Expired(m.Record):
+		q.giveUpOrWait(m, deadletter.Expired, "")
+	case s.OrderByKey && !m.PassesKey():
+	case !m.IsFresh() && s.Retry.Exhausted(m.Attempts()):
+		q.giveUpOrWait(m, deadletter.Exhausted, "the process stopped during its last attempt, or MaxAttempts was lowered")
+	case len(q.running) > 0 && q.followsRun(m):
+	case !m.PassesTenant():
 	default:
 		return true
 	}
 	return false
-}
-
-// lose settles the messages of a block that is damaged, and returns the error for
-// the caller. Any other error changes nothing.
-func (l *priorityLog) lose(err error) error {
-	damage, ok := errors.AsType[*log.Damage](err)
-	if !ok {
-		return l.Explain(err)
-	}
-	q, from, to := l.queue, l.cursor.Offset(), min(damage.End, l.Next)
-	count, ready := to-from-l.settled.Count(from, to), q.ready()
-	// Their sizes are lost with them, so they count as average.
-	bytes := int64(float64(ready.Bytes) * float64(count) / float64(max(ready.Count, count, 1)))
-	l.GiveUp(from, to)
-	l.settleRange(from, to)
-	q.countSettled(spec.Amount{Count: count, Bytes: bytes}, spec.Damaged)
-	q.passLocksOwnedIn(l, from, to)
-	q.RoomFreed()
-	return l.Explain(fmt.Errorf("%d messages at %w", count, err))
 }

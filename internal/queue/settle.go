@@ -1,120 +1,125 @@
 package queue
 
 import (
-	"cmp"
 	"time"
 
-	"github.com/millrace/millrace/internal/core"
+	"github.com/millrace/millrace/internal/backlog"
 	"github.com/millrace/millrace/internal/deadletter"
 	"github.com/millrace/millrace/internal/destination"
+	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/segment"
 )
 
-func (m *message) refundAttempt() { m.log.setAttempts(m.offset, m, m.spent-1+m.unspent(), 0) }
+func refundAttempt(m *backlog.Message) { m.AddAttempts(unspent(m) - 1) }
 
-func (m *message) fail(cause string, wait time.Duration) {
-	if m.forgiven {
-		m.log.setAttempts(m.offset, m, m.spent+1, 0)
+func (q *Queue) nack(m *backlog.Message, f retry.Failure) {
+	q.fail(m, f.Cause, q.Spec().Retry.Wait(m.Attempts()+unspent(m), f))
+}
+
+func (q *Queue) fail(m *backlog.Message, cause string, wait time.Duration) {
+	if m.Forgiven {
+		m.AddAttempts(1)
 	}
-	if q := m.log.queue; q.Spec().Retry.Exhausted(m.attempts()) {
-		m.giveUp(deadletter.Exhausted, cause)
+	if q.Spec().Retry.Exhausted(m.Attempts()) {
+		q.giveUpOrWait(m, deadletter.Exhausted, cause)
 	} else {
 		q.Add(spec.Retried, 1)
-		m.log.endAttempt(m.offset, m, cause)
-		m.redeliver(wait)
+		m.EndAttempt(cause)
+		q.redeliver(m, wait)
 	}
 }
 
 // redeliver ends a lease, and has the message delivered again after a wait.
-func (m *message) redeliver(wait time.Duration) {
-	q := m.log.queue
-	m.endLease()
-	if m.unswept {
-		m.unswept = false
-		m.log.setSweep(stretch{from: m.offset, to: m.offset + 1, due: max(q.expiry(m.record), 1)})
-	}
-	switch {
-	case q.shared.abandoned.has(m.record):
-		m.ref().remove(spec.Cancelled)
-	case q.expired(m.record):
-		m.giveUp(deadletter.Expired, "")
+func (q *Queue) redeliver(m *backlog.Message, wait time.Duration) {
+	q.endLease(m)
+	switch m.KeepSwept(); {
+	case q.shared.abandoned.has(m.Record):
+		q.remove(m.Ref(), spec.Cancelled)
+	case q.Expired(m.Record):
+		q.giveUpOrWait(m, deadletter.Expired, "")
 	case wait <= 0:
-		m.keepPlace()
-		m.giveBack()
+		m.PutBack()
 	default:
-		m.backOff(spec.Later(q.Core().Clock().Wall(), wait))
+		if t, copied := m.BackOff(spec.Later(q.Core().Clock().Wall(), wait)); copied && q.Spec().TrackIDs {
+			q.moveJob(t.Value, underTimer(t), false)
+		}
 	}
 }
 
-// endBackoff puts a message whose timer has been taken out ahead of those that are unread.
+// Fire implements destination.Rules.
+func (q *Queue) Fire(t destination.Timer, now int64) (read int64, ok bool) {
+	switch {
+	case t.IsSweep():
+		q.CloseWindow()
+		return q.Sweep(t, now, func(r backlog.Ref) bool { return q.giveUp(r, deadletter.Expired, "") }), true
+	case t.Kind() == destination.Retry && t.Record() != nil:
+		q.Undelay(t)
+		q.endBackoff(t, now)
+		return 0, true
+	}
+	return 0, q.FireScheduled(t, now, true)
+}
+
+// endBackoff delivers a message whose timer has been taken out, unless it has expired.
 func (q *Queue) endBackoff(t destination.Timer, now int64) {
-	r, key := t.Record(), q.keyOf(t.Value)
-	if q.expiry(r) <= now {
+	r := t.Record()
+	if q.Expiry(r) <= now {
 		if send := q.shared.catalog.PlanDeadLetter(q.Entity, r, deadletter.Death{Reason: deadletter.Expired}); send != nil {
 			q.dropDelayed(t, deadletter.Outcome(q.Entity, deadletter.Expired))
 			send()
 			return
 		}
 	}
-	q.appendRedelivery(r, key, q.storedLock(key))
+	q.Requeue(r)
 }
 
 // dropDelayed accounts for a message whose timer has been taken out for good.
 func (q *Queue) dropDelayed(t destination.Timer, outcome spec.Counter) {
 	q.Add(outcome, 1)
 	q.freeIDIfUnhandled(t.Value, outcome)
-	q.endJob(t.Value, underTimer(t), outcome, tries{})
+	q.endJob(t.Value, underTimer(t), outcome, backlog.Tries{})
 	if t.Kind() == destination.Retry {
-		q.passLockAt(q.keyOf(t.Value), inBackoff)
+		q.PassKeyOfBackoff(t.Value)
 	}
 	q.RoomFreed()
 }
 
-// finish takes a message out of the queue for good.
-func (m *message) finish(outcome spec.Counter) {
-	l, q := m.log, m.log.queue
-	if !m.gone {
-		l.settle(m.offset, m.body, outcome)
-		if q.Spec().TrackIDs {
-			q.endJob(m.record, inLog(m.position()), outcome, m.tries)
+// finish takes a message in memory out of the queue for good.
+func (q *Queue) finish(m *backlog.Message, outcome spec.Counter) {
+	if !m.Gone {
+		if m.Settle(outcome); q.Spec().TrackIDs {
+			q.endJob(m.Record, inLog(m.Position()), outcome, m.Tries)
 		}
 	}
-	if q.Spec().OrderByKey || m.lock != nil {
-		m.unlockKey()
+	if m.Token != 0 {
+		q.endLease(m)
 	}
-	m.discard()
+	m.Forget()
 	q.RoomFreed()
 }
 
-// giveUp removes a message, and dead-letters it unless it is to be dropped. If the disk has no
-// room for the dead letter it changes nothing, and returns false.
-func (q *Queue) giveUp(r ref, reason deadletter.Reason, cause string) bool {
-	outcome := deadletter.Outcome(q.Entity, reason)
-	if outcome == spec.DeadLettered {
-		if err := r.load(); core.IsDamage(err) {
-			r.lose()
-			q.PassOver(r.log.Explain(err))
-			return true
-		} else if err != nil {
-			q.Core().Fail(err)
-			return false
-		}
+// remove is finish for a message wherever it is.
+func (q *Queue) remove(r backlog.Ref, outcome spec.Counter) {
+	if q.freeIDIfUnhandled(r.Record, outcome); r.Message != nil {
+		q.finish(r.Message, outcome)
+		return
 	}
-	send := q.shared.catalog.PlanDeadLetter(q.Entity, r.record, deadletter.Death{Reason: reason, Cause: cause})
-	if send == nil {
-		return false
+	if tried, removed := r.Remove(outcome); removed {
+		q.endJob(r.Record, inLog(r.Position()), outcome, tried)
 	}
-	if r.message != nil {
-		r.message.cause = cmp.Or(cause, r.message.cause)
-	}
-	r.remove(outcome)
-	send()
-	return true
+	q.RoomFreed()
 }
 
-// giveUp is Queue.giveUp for a message that cannot stay as it is.
-func (m *message) giveUp(reason deadletter.Reason, cause string) {
-	if !m.log.queue.giveUp(m.ref(), reason, cause) {
-		m.awaitRoom(reason, cause)
+// freeIDIfUnhandled lets a message that goes nowhere be published again.
+func (q *Queue) freeIDIfUnhandled(r segment.Record, outcome spec.Counter) {
+	if outcome == spec.Expired || outcome == spec.Overflowed || outcome == spec.Purged || outcome == spec.Cancelled {
+		q.FreeID(r)
 	}
+}
+
+// Lose implements backlog.Owner.
+func (q *Queue) Lose(r backlog.Ref) {
+	r.Log.GiveUp(r.Offset, r.Offset+1)
+	q.remove(r, spec.Damaged)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/millrace/millrace/internal/backlog"
 	"github.com/millrace/millrace/internal/deadletter"
 	"github.com/millrace/millrace/internal/quarantine"
 	"github.com/millrace/millrace/internal/window"
@@ -19,34 +20,24 @@ type Catalog interface {
 
 // Shared is what the queues of one broker have in common.
 type Shared struct {
+	backlog.Common
 	catalog Catalog
 	gate    *quarantine.Gate
 
 	lastToken    uint64
-	heldTurns    int64
-	freeMessages pool[message]
-	freeLocks    pool[memoryLock]
-
 	windows      *window.Set
-	spareWindows pool[prefetch]
-
-	cached     []*priorityLog // those whose cursor holds a stored block, oldest first
-	blockBytes int64
+	spareWindows []*prefetch
 
 	blocking  map[*Queue]bool // those in which a publisher may be waiting for room
-	scratch   []byte
 	tickets   uint64
-	wasteful  map[*Queue]bool // those with segments that are mostly settled, and not worth copying down yet
+	scratch   []byte
 	abandoned abandoned
 }
 
 // NewShared returns the Shared of a broker that has no queues yet.
 func NewShared(catalog Catalog, gate *quarantine.Gate, windows *window.Set) *Shared {
-	return &Shared{catalog: catalog, gate: gate, windows: windows, blocking: map[*Queue]bool{}, wasteful: map[*Queue]bool{}}
+	return &Shared{catalog: catalog, gate: gate, windows: windows, blocking: map[*Queue]bool{}}
 }
-
-// BlockBytes is the memory of the stored blocks that queues have read.
-func (s *Shared) BlockBytes() int64 { return s.blockBytes }
 
 // AwaitRoom has a publisher wait until q may have room, or WakePublishers is called. It
 // expects the lock.
@@ -93,55 +84,6 @@ func (s *Shared) WakePublishers() {
 		q.publishers.WakeAll()
 	}
 	clear(s.blocking)
-}
-
-// cacheBlock counts the block of a log's cursor, and unloads the oldest ones when there
-// are too many.
-func (s *Shared) cacheBlock(l *priorityLog) {
-	if l.blockBytes == 0 {
-		s.cached = append(s.cached, l)
-	}
-	size := l.cursor.Bytes() + 1
-	s.blockBytes, l.blockBytes = s.blockBytes+size-l.blockBytes, size
-	for s.blockBytes > l.queue.Core().Sizes().BlockCache && len(s.cached) > 1 {
-		oldest := s.cached[0]
-		if s.cached = s.cached[1:]; oldest == l {
-			s.cached = append(s.cached, l)
-			continue
-		}
-		oldest.cursor.Unload()
-		oldest.reader = nil
-		s.blockBytes, oldest.blockBytes = s.blockBytes-oldest.blockBytes, 0
-	}
-}
-
-// unload lets go of the block of a log's cursor.
-func (l *priorityLog) unload() {
-	if l.cursor.Unload(); l.blockBytes > 1 {
-		l.queue.shared.blockBytes, l.blockBytes = l.queue.shared.blockBytes-l.blockBytes+1, 1
-	}
-}
-
-// pool is a list of values to use again.
-type pool[T any] []*T
-
-// maxPooled bounds each pool. The collector has the rest.
-const maxPooled = 8192
-
-func (p *pool[T]) get() *T {
-	n := len(*p) - 1
-	if n < 0 {
-		return new(T)
-	}
-	v := (*p)[n]
-	*p = (*p)[:n]
-	return v
-}
-
-func (p *pool[T]) put(v *T) {
-	if len(*p) < maxPooled {
-		*p = append(*p, v)
-	}
 }
 
 // Catalog is what the queue's Shared was made with. It needs no lock.

@@ -41,7 +41,7 @@ func (q *Queue) hasSource() bool { return len(q.source.Subscriptions) > 0 }
 // canFeed reports whether the source has records for the queue, and the queue has room
 // and nothing that waits to be shown.
 func (q *Queue) canFeed() bool {
-	held := q.held()
+	held := q.Held()
 	if !q.hasSource() || !q.fits(held.Plus(spec.One(0))) || held.Count > 0 && held.Bytes >= q.source.starvedAt {
 		return false
 	}
@@ -57,7 +57,7 @@ func (q *Queue) feedSoon() {
 }
 
 func (q *Queue) wantsMore() bool {
-	ready := q.ready()
+	ready := q.Ready()
 	return ready.Count < feedCount && ready.Bytes < feedBytes && !q.Deleted() && q.canFeed()
 }
 
@@ -124,7 +124,7 @@ func (q *Queue) feed(ahead bool) (progress bool) {
 // hasRoomFor checks a record of the source against the queue's limits. One that can never
 // fit still goes into an empty queue: it has nowhere else.
 func (q *Queue) hasRoomFor(r segment.Record) bool {
-	held, body := q.held(), int64(len(r.Body()))
+	held, body := q.Held(), int64(len(r.Body()))
 	if held.Count == 0 || q.fits(held.Plus(spec.One(body))) {
 		return true
 	}

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/cpu"
 
+	"github.com/millrace/millrace/internal/backlog"
 	"github.com/millrace/millrace/internal/journal"
 	"github.com/millrace/millrace/internal/op"
 	"github.com/millrace/millrace/internal/spec"
@@ -17,7 +18,8 @@ import (
 // taken, and acked. Closing it makes ordinary leases of the messages in flight.
 type prefetch struct {
 	// These change only under both locks.
-	log   *priorityLog
+	queue *Queue
+	log   *backlog.Log
 	token uint64           // of the first message's lease; zero while the window is closed
 	_     cpu.CacheLinePad // publishers read the fields above, and handlers write those below
 
@@ -29,7 +31,7 @@ type prefetch struct {
 // inFlight is a message of a window that has been taken and not acked. Its message is blank until
 // the window closes.
 type inFlight struct {
-	message  *message
+	message  *backlog.Message
 	index    int
 	record   segment.Record
 	deadline int64 // zero for a handler's
@@ -54,6 +56,11 @@ func windowsHandle(s *spec.Spec) bool {
 		Durability: s.Durability, Codec: s.Codec, DedupWindow: s.DedupWindow, Topics: s.Topics, From: s.From, Filter: s.Filter,
 		Retry: s.Retry, Fallback: s.Fallback, DeadLetterKey: s.DeadLetterKey, AckTimeout: s.AckTimeout, TTL: s.TTL, Overflow: s.Overflow,
 	})
+}
+
+// isPlain reports whether a record, which may be nil, is a message that such a queue hands out as it is.
+func (q *Queue) isPlain(r segment.Record) bool {
+	return r != nil && r.HasOnly(windowFlags) && !q.Expired(r)
 }
 
 func takenBit(index int) int { return 2 * index }
@@ -97,8 +104,8 @@ func (w *prefetch) ack(i int) bool {
 
 // take puts the next message in f and t, and sets one more bit along with its own.
 func (w *prefetch) take(f *inFlight, alsoSet int, t *Taken) bool {
-	q, index, r := w.log.queue, w.Taken, w.Next()
-	if r == nil || !r.HasOnly(windowFlags) || q.expired(r) || !w.Take(r, alsoSet, takenBit(index)) {
+	q, index, r := w.queue, w.Taken, w.Next()
+	if !q.isPlain(r) || !w.Take(r, alsoSet, takenBit(index)) {
 		return false
 	}
 	f.index, f.record = index, r
@@ -133,7 +140,7 @@ func (q *Queue) takeFromWindow(handled bool, t *Taken) (taken bool) {
 	w.inFlight = slices.Grow(w.inFlight, 1)
 	f := &w.inFlight[:n+1][n]
 	if f.deadline = deadline; f.message == nil {
-		f.message = q.shared.freeMessages.get()
+		f.message = q.shared.NewMessage()
 	}
 	if taken = w.take(f, takenBit(w.Taken), t); taken {
 		w.inFlight = w.inFlight[:n+1]
@@ -146,39 +153,40 @@ func (q *Queue) openWindow() *prefetch {
 	if !q.cooldown.Over() {
 		return nil
 	}
-	s, l := q.shared, q.readyLog()
-	if l == nil || !s.windows.HasRoom() || !l.canOpenWindow() {
+	s, l := q.shared, q.ReadyLog()
+	if l == nil || !s.windows.HasRoom() {
 		return nil
 	}
-	w := s.spareWindows.get()
+	run := q.plainRun(l, maxWindow)
+	if run == 0 || run < window.MinRecords && (!q.receivers.Empty() || s.windows.IsCrowded()) {
+		return nil
+	}
+	w := s.spareWindow()
 	w.Lock()
 	defer w.Unlock()
-	began, line := s.windows.Open(&w.Window, l, &l.cursor, int(min(maxWindow, l.Visible()-l.cursor.Offset())))
-	w.log, w.token, w.bytes = l, s.lastToken+1, 0
+	began, line := s.windows.Open(&w.Window, q, l.Cursor(), int(run))
+	w.queue, w.log, w.token, w.bytes = q, l, s.lastToken+1, 0
 	s.lastToken += maxWindow
 	q.Core().Entry().Add(op.OpenWindow, int64(l.ID), w.First, began, line)
 	q.window.Store(w)
 	return w
 }
 
-// canOpenWindow reports whether the log's next messages are in memory, and have never
-// been handed out.
-func (l *priorityLog) canOpenWindow() bool {
-	q, c := l.queue, &l.cursor
-	if l.Visible()-c.Offset() < window.MinRecords && (!q.receivers.Empty() || q.shared.windows.IsCrowded()) {
-		return false
+func (s *Shared) spareWindow() (w *prefetch) {
+	last := len(s.spareWindows) - 1
+	if last < 0 {
+		return new(prefetch)
 	}
-	if l.isRedelivery() || l.returned.Min() != nil || len(l.tried)+len(q.withheld.detained)+len(q.withheld.shown) > 0 || q.makesCopies() && q.Core().MemoryLow() {
-		return false
+	w, s.spareWindows = s.spareWindows[last], s.spareWindows[:last]
+	return w
+}
+
+// plainRun is that of the log whose turn it is, unless the queue has a reason to look at each message.
+func (q *Queue) plainRun(l *backlog.Log, most int64) int64 {
+	if len(q.detention.list) > 0 || q.makesCopies() && q.Core().MemoryLow() {
+		return 0
 	}
-	if v := l.lane.level; l.lane != v.plain || v.turns.count > 1 || q.HasPauses() {
-		return false
-	}
-	if !c.Loaded() {
-		l.Fill(c, l.Visible())
-	}
-	at := c.Offset()
-	return c.Loaded() && at >= l.Start && (at >= l.settledEnd || l.settled.Count(at, at+maxWindow) == 0)
+	return l.PlainRun(most)
 }
 
 // CloseWindow ends the queue's window, if it has one, and journals what became of it.
@@ -188,12 +196,9 @@ func (q *Queue) CloseWindow() {
 	}
 }
 
-// CloseWindow implements window.Owner.
-func (l *priorityLog) CloseWindow() { l.queue.CloseWindow() }
-
 // progress is what handlers have done with a window. Its zero value is nothing.
 type progress struct {
-	log        *priorityLog
+	log        *backlog.Log
 	first, end int64 // the offsets that were taken
 	acked      spec.Amount
 	inFlight   []inFlight // by index
@@ -221,7 +226,7 @@ func (q *Queue) windowProgress() (p progress) {
 }
 
 // of says whether a handler has taken the message at an offset of l, and has acked it.
-func (p *progress) of(l *priorityLog, offset int64) (taken, acked bool) {
+func (p *progress) of(l *backlog.Log, offset int64) (taken, acked bool) {
 	taken = l == p.log && p.first <= offset && offset < p.end
 	return taken, taken && !slices.ContainsFunc(p.inFlight, func(f inFlight) bool { return p.first+int64(f.index) == offset })
 }
@@ -229,45 +234,43 @@ func (p *progress) of(l *priorityLog, offset int64) (taken, acked bool) {
 func (w *prefetch) close() {
 	w.Lock()
 	defer w.Unlock()
-	p, l, q, s := w.progress(), w.log, w.log.queue, w.log.queue.shared
+	p, l, q, s := w.progress(), w.log, w.queue, w.queue.shared
 	from := p.first
 	for _, f := range p.inFlight {
 		offset := p.first + int64(f.index)
-		l.settleRange(from, offset)
-		l.link(f.message, offset, f.record)
-		f.message.lease(w.token+uint64(f.index), f.deadline)
+		l.SettleRange(from, offset)
+		l.Link(f.message, offset, f.record)
+		q.lease(f.message, w.token+uint64(f.index), f.deadline)
 		from = offset + 1
 	}
-	l.settleRange(from, p.end)
-	q.countSettled(p.acked, spec.Acked)
+	l.SettleRange(from, p.end)
+	q.CountSettled(p.acked, spec.Acked)
 	q.Add(spec.Delivered, p.acked.Count)
 	q.Core().Entry().Add(op.CloseWindow, int64(l.ID))
-	if s.windows.Close(&w.Window, &l.cursor); !l.cursor.Loaded() {
-		l.unload()
+	if s.windows.Close(&w.Window, l.Cursor()); !l.Cursor().Loaded() {
+		l.Unload()
 	}
 	if q.cooldown.Review(p.acked.Count); q.deadlines.Len() == 0 {
 		q.leaseAlarm.Idle()
 	}
 	clear(w.inFlight)
-	w.log, w.token, w.inFlight = nil, 0, w.inFlight[:0]
-	s.spareWindows.put(w)
+	w.queue, w.log, w.token, w.inFlight = nil, nil, 0, w.inFlight[:0]
+	s.spareWindows = append(s.spareWindows, w)
 	q.window.Store(nil)
 	q.RoomFreed()
 }
 
 // RecoverWindow implements window.Owner.
-func (l *priorityLog) RecoverWindow(first int64, bits journal.Bits) (err error) {
+func (q *Queue) RecoverWindow(w window.Journalled, bits journal.Bits) (err error) {
+	l := q.LogAt(w.Log)
 	if bits != (journal.Bits{}) {
-		err = l.ScanIntact(first, min(first+maxWindow, l.Next), func(offset int64, r segment.Record) bool {
-			if index := int(offset - first); bits.Has(takenBit(index)) && !l.isSettled(offset) {
-				l.setAttempts(offset, nil, 1, 1)
-				if bits.Has(ackedBit(index)) {
-					l.settle(offset, int64(len(r.Body())), spec.Acked)
-				}
+		err = l.ScanIntact(w.First, min(w.First+maxWindow, l.Next), func(offset int64, r segment.Record) bool {
+			if index := int(offset - w.First); bits.Has(takenBit(index)) {
+				l.RecoverAttempt(offset, r, bits.Has(ackedBit(index)))
 			}
 			return true
 		})
 	}
-	l.queue.Core().Entry().Add(op.CloseWindow, int64(l.ID))
+	q.Core().Entry().Add(op.CloseWindow, int64(l.ID))
 	return err
 }

@@ -26,9 +26,8 @@ func (a *abandoned) has(r segment.Record) bool {
 // was published to. If a consumer has taken it, it is removed when it comes back.
 func (q *Queue) Withdraw(at spec.Position, replyTo string) {
 	q.CloseWindow()
-	refs, _, err := q.log(at.Partition).scanRefs(at.Offset, at.Offset+1)
-	if err == nil && len(refs) == 1 && !refs[0].leased() {
-		refs[0].remove(spec.Cancelled)
+	if r, found, err := q.LogAt(at.Partition).RefAt(at.Offset); err == nil && found && !r.Leased() {
+		q.remove(r, spec.Cancelled)
 	} else {
 		q.shared.abandoned.add(replyTo)
 	}

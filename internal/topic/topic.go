@@ -216,9 +216,9 @@ func (t *Topic) Fire(timer destination.Timer, now int64) (read int64, ok bool) {
 // Blocked implements destination.Rules.
 func (t *Topic) Blocked() bool { return false }
 
-// Backlog implements destination.Rules. What a topic keeps after it is read counts too, since
+// Waiting implements destination.Rules. What a topic keeps after it is read counts too, since
 // reading that frees nothing.
-func (t *Topic) Backlog() (bytes int64) {
+func (t *Topic) Waiting() (bytes int64) {
 	for i := 0; i < len(t.partitions) && t.Core().Drained(bytes); i++ {
 		bytes += t.partitions[i].Bytes(t.partitions[i].Start)
 	}

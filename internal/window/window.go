@@ -23,14 +23,14 @@ import (
 // Bits is how many an ack bitmap has. What each stands for is up to the window's owner.
 const Bits = journal.BitmapBits
 
-// Owner is the queue's log, or the group's partition, that is read through a window.
+// Owner is the queue, or the group's partition, that is read through a window.
 type Owner interface {
 	// CloseWindow calls Set.Close, and journals what became of the window.
 	CloseWindow()
 
-	// RecoverWindow journals what the bits of a window say, which was open from an offset on when
-	// the process died, and that it is closed.
-	RecoverWindow(first int64, bits journal.Bits) error
+	// RecoverWindow journals what the bits of a window say, which was open when the process died,
+	// and that it is closed.
+	RecoverWindow(Journalled, journal.Bits) error
 }
 
 // Window is a prefetch window. Its methods need its lock, but for Stop. The zero value is closed.
@@ -124,17 +124,18 @@ type Set struct {
 	core       *core.Core
 	open       []*Window
 	lines      uint64 // a bit for each line of the staging file that is in use
-	journalled map[Owner]journalled
+	journalled map[Owner]Journalled
 }
 
-// journalled is an open window as the replayed entries have it.
-type journalled struct {
-	first, began int64
-	line         int
+// Journalled is an open window as the replayed entries have it.
+type Journalled struct {
+	Log         int // its index, if the owner has several
+	First       int64
+	Began, Line int64
 }
 
 // NewSet returns one with no window.
-func NewSet(c *core.Core) *Set { return &Set{core: c, journalled: map[Owner]journalled{}} }
+func NewSet(c *core.Core) *Set { return &Set{core: c, journalled: map[Owner]Journalled{}} }
 
 // HasRoom reports whether another window can open.
 func (s *Set) HasRoom() bool { return len(s.open) < journal.BitmapLines }
@@ -174,9 +175,7 @@ func (s *Set) CloseAll() {
 }
 
 // Opened is told of a replayed operation that opens a window, and Closed of one that closes it.
-func (s *Set) Opened(owner Owner, first, began, line int64) {
-	s.journalled[owner] = journalled{first, began, int(line)}
-}
+func (s *Set) Opened(owner Owner, w Journalled) { s.journalled[owner] = w }
 
 // Closed reverses Opened.
 func (s *Set) Closed(owner Owner) { delete(s.journalled, owner) }
@@ -187,7 +186,7 @@ func (s *Set) AnyJournalled() bool { return len(s.journalled) > 0 }
 // Recover closes the windows that were open when the journal ended.
 func (s *Set) Recover(end journal.End) (err error) {
 	for owner, w := range s.journalled {
-		err = cmp.Or(err, owner.RecoverWindow(w.first, end.Bits(w.line, w.began)))
+		err = cmp.Or(err, owner.RecoverWindow(w, end.Bits(int(w.Line), w.Began)))
 	}
 	clear(s.journalled)
 	return err

@@ -1,7 +1,6 @@
-package queue
+package backlog
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -18,8 +17,8 @@ import (
 // auditor is the audit of one queue.
 type auditor struct {
 	*audit.Audit
-	queue, target *Queue
-	locks         map[string]*foundLock
+	backlog, target *Backlog
+	locks           map[string]*foundLock
 }
 
 // foundLock is what an audit has found of one key's stored lock.
@@ -29,22 +28,22 @@ type foundLock struct {
 	ownerFound bool
 }
 
-// Audit reads all that q holds. The target is nil for Verify.
-func (q *Queue) Audit(a *audit.Audit, target *Queue) error {
-	x := &auditor{Audit: a, queue: q, target: target, locks: map[string]*foundLock{}}
-	for _, step := range []func() error{x.readLocks, x.readParked, x.readLogs, x.readTimers, x.readJobs, a.CheckCounts, x.checkLocks} {
+// Audit reads all that the backlog holds, and calls more for the rest of its queue. The target is nil for Verify.
+func (b *Backlog) Audit(a *audit.Audit, target *Backlog, more func() error) error {
+	x := &auditor{Audit: a, backlog: b, target: target, locks: map[string]*foundLock{}}
+	for _, step := range []func() error{x.readLocks, x.readParked, x.readLogs, x.readTimers, more, a.CheckCounts, x.checkLocks} {
 		if err := step(); err != nil {
 			return err
 		}
 	}
 	if target == nil {
-		return q.AuditIDs(a, nil)
+		return b.AuditIDs(a, nil)
 	}
-	return q.AuditIDs(a, &target.Destination)
+	return b.AuditIDs(a, &target.Destination)
 }
 
 func (x *auditor) readLocks() error {
-	return x.Each(x.queue.Space(), keys.KeyLock, func(key string, value []byte) error {
+	return x.Each(x.backlog.Space(), keys.KeyLock, func(key string, value []byte) error {
 		var k storedLock
 		if wire.Decode(value, k.layout) == nil {
 			found := &foundLock{storedLock: k, counted: k.parked}
@@ -55,45 +54,45 @@ func (x *auditor) readLocks() error {
 }
 
 func (x *auditor) readParked() error {
-	q := x.queue
+	b := x.backlog
 	for i := 0; x.target != nil && i < len(x.target.logs); i++ {
 		x.target.logs[i].parked = 0
 	}
-	return x.Each(q.Space(), keys.Parked, func(key string, value []byte) error {
+	return x.Each(b.Space(), keys.Parked, func(key string, value []byte) error {
 		r, index, offset := destination.WholeRecord(value), keys.UintAt(key, keys.SpaceSize), keys.LastInt(key)
 		if !audit.Decodes(r) || r.Key() == "" || index >= maxLogs || offset < 0 || offset == spec.Never {
-			x.Note(audit.Doubt(q.Entity, "a message that waits for its key makes no sense"))
+			x.Note(audit.Doubt(b.Entity, "a message that waits for its key makes no sense"))
 			return nil
 		}
-		orderKey, at := strings.Clone(lockName(r)), position{int(index), offset}
+		orderKey, at := strings.Clone(lockName(r)), Position{int(index), offset}
 		if x.locks[orderKey] == nil {
 			x.locks[orderKey] = &foundLock{storedLock: storedLock{owner: inBackoff}}
 		}
-		x.locks[orderKey].noteParked(q.log(at.log).rank(offset))
+		x.locks[orderKey].noteParked(b.LogAt(at.Log).rank(offset))
 		x.Keep(key, r)
 		x.CountStored(r, spec.Parked)
 		if x.target != nil {
-			q.vacate(at)
-			x.target.log(at.log).countParked(1)
-			x.target.vacate(at).setSweep(stretch{from: offset, to: offset + 1, due: max(q.expiry(r), 1)})
+			b.vacate(at)
+			x.target.LogAt(at.Log).countParked(1)
+			x.target.vacate(at).setSweep(stretch{from: offset, to: offset + 1, due: max(b.Expiry(r), 1)})
 		}
-		return x.IndexWith(q.waiterRow(orderKey, q.log(at.log).rank(offset)), waiterValue(at))
+		return x.IndexWith(b.waiterRow(orderKey, b.LogAt(at.Log).rank(offset)), waiterValue(at))
 	})
 }
 
 // vacate makes sure that the position a message was parked from is settled, in case
 // the log's offsets are older than the parking.
-func (q *Queue) vacate(at position) *priorityLog {
-	l := q.log(at.log)
-	if !l.isSettled(at.offset) {
-		l.Skip(at.offset + 1)
-		l.markSettled(at.offset, at.offset+1)
+func (b *Backlog) vacate(at Position) *Log {
+	l := b.LogAt(at.Log)
+	if !l.isSettled(at.Offset) {
+		l.Skip(at.Offset + 1)
+		l.markSettled(at.Offset, at.Offset+1)
 	}
 	return l
 }
 
 func (x *auditor) readLogs() error {
-	for _, l := range x.queue.logs {
+	for _, l := range x.backlog.logs {
 		if err := x.readLog(l); err != nil {
 			return err
 		}
@@ -101,8 +100,8 @@ func (x *auditor) readLogs() error {
 	return nil
 }
 
-func (x *auditor) readLog(l *priorityLog) error {
-	var target *priorityLog
+func (x *auditor) readLog(l *Log) error {
+	var target *Log
 	walk := audit.Log{
 		Source: &l.Log,
 		Wanted: func(from, to int64) int64 { return to - from - l.settled.Count(from, to) },
@@ -111,7 +110,7 @@ func (x *auditor) readLog(l *priorityLog) error {
 				return nil
 			}
 			x.Count(r)
-			if k := x.locks[lockName(r)]; k != nil && k.owner == (position{l.Index(), offset}) {
+			if k := x.locks[lockName(r)]; k != nil && k.owner == (Position{l.Index(), offset}) {
 				k.ownerFound = true
 			}
 			if target != nil {
@@ -120,14 +119,14 @@ func (x *auditor) readLog(l *priorityLog) error {
 			return nil
 		},
 		Lose: func(p *audit.Problem, from, to int64) {
-			p.Detail = fmt.Sprintf("at priority %d: %s", l.priority(), p.Detail)
+			p.Detail = fmt.Sprintf("at priority %d: %s", l.Priority(), p.Detail)
 			if target != nil {
 				target.markSettled(from, to)
 			}
 		},
 	}
 	if x.target != nil {
-		target = x.target.log(l.Index())
+		target = x.target.LogAt(l.Index())
 		walk.Target = &target.Log
 	}
 	return x.Log(walk)
@@ -135,25 +134,11 @@ func (x *auditor) readLog(l *priorityLog) error {
 
 // readTimers takes a message that waits out a backoff for the owner of its key.
 func (x *auditor) readTimers() error {
-	return x.queue.AuditTimers(x.Audit, func(r segment.Record) {
+	return x.backlog.AuditTimers(x.Audit, func(r segment.Record) {
 		if k := x.locks[lockName(r)]; k != nil && !k.ownerFound {
 			k.owner, k.ownerFound = inBackoff, true
 		}
 	})
-}
-
-// readJobs keeps what is known of jobs. A row whose message is lost counts for nothing.
-func (x *auditor) readJobs() error {
-	if x.target != nil && x.queue.Spec().TrackIDs && (x.Explained() || x.Orphans != nil) {
-		x.target.SetCount(spec.Untracked, 1)
-	}
-	keep := func(key string, value []byte) error {
-		if x.Keep(key, value); x.target != nil {
-			x.target.SetCount(spec.JobsDue, max(x.target.Count(spec.JobsDue), 1))
-		}
-		return nil
-	}
-	return cmp.Or(x.Each(x.queue.Space(), keys.Job, keep), x.Each(x.queue.Space(), keys.Report, keep))
 }
 
 // checkLocks checks each stored lock. In the repair target, one whose owner is lost passes on.
@@ -164,20 +149,20 @@ func (x *auditor) checkLocks() error {
 			wrong++
 		}
 	}
-	found, counted := int64(len(x.locks)), x.queue.Count(spec.StoredKeyLocks)
+	found, counted := int64(len(x.locks)), x.backlog.Count(spec.StoredKeyLocks)
 	if (wrong > 0 || found != counted) && !x.Explained() {
 		x.Note(audit.About(x.Source, "it counts %d keys whose messages wait, and has %d, of which %d do not match their messages", counted, found, wrong))
 	}
-	q := x.target
-	if q == nil {
+	b := x.target
+	if b == nil {
 		return nil
 	}
-	q.SetCount(spec.StoredKeyLocks, found)
+	b.SetCount(spec.StoredKeyLocks, found)
 	for _, key := range slices.Sorted(maps.Keys(x.locks)) {
 		if k := x.locks[key]; k.ownerFound {
-			q.saveLock(key, &k.storedLock)
+			b.saveLock(key, &k.storedLock)
 		} else {
-			q.passStoredLock(key, &k.storedLock, nil)
+			b.passStoredLock(key, &k.storedLock, nil)
 		}
 		if err := x.Advance(0); err != nil {
 			return err

@@ -1,7 +1,6 @@
-package queue
+package backlog
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -14,9 +13,9 @@ import (
 
 // tenant is what a queue knows of a tenant that has a lane, is paused, or counts against a limit.
 type tenant struct {
-	queue *Queue
-	name  string
-	lanes []*lane
+	backlog *Backlog
+	name    string
+	lanes   []*lane
 
 	inFlight int
 	shown    int                // to a rate limiter, which counts its batch
@@ -28,60 +27,62 @@ type tenant struct {
 	// held is its messages from shared lanes that have been read while it was blocked, in order of
 	// delivery. They are few, since a busy tenant gets a lane. Unless it is blocked, the first is
 	// also among its log's returned.
-	held []*message
+	held []*Message
 }
 
 // tenant returns the one with a name, making it if need be.
-func (q *Queue) tenant(name string) *tenant {
+func (b *Backlog) tenant(name string) *tenant {
 	if name == "" {
-		return &q.noTenant
+		return &b.noTenant
 	}
-	t := q.tenants[name]
+	t := b.tenants[name]
 	if t == nil {
-		t = &tenant{queue: q, name: strings.Clone(name)}
-		q.tenants[t.name] = t
+		t = &tenant{backlog: b, name: strings.Clone(name)}
+		b.tenants[t.name] = t
 	}
 	return t
 }
 
 // holdsBack reports whether the tenant's own lanes of a priority must wait.
 func (t *tenant) holdsBack(priority uint8) bool {
-	return t.blocked || len(t.held) > 0 && t.held[0].log.lane.level.priority >= priority
+	return t.blocked || len(t.held) > 0 && t.held[0].Log.lane.level.priority >= priority
 }
 
 // review acts on a change to what blocks the tenant, and forgets it if there is nothing to know.
 func (t *tenant) review() {
-	q := t.queue
+	b := t.backlog
 	switch t.blocked = t.isBlocked(); {
 	case t.blocked:
 		return
 	case t.name == "":
-		for _, v := range q.levels {
+		for _, v := range b.levels {
 			if v.plain != nil {
 				v.plain.list()
 			}
 		}
 	case len(t.held) > 0:
 		if t.held[0].withheldIn == nil { // one that is shown comes back by itself
-			t.held[0].giveBack()
+			t.held[0].GiveBack()
 		}
 	case t.inFlight+t.shown == 0 && len(t.lanes) == 0:
-		delete(q.tenants, t.name)
+		delete(b.tenants, t.name)
 		return
 	}
 	for _, n := range t.lanes {
 		n.list()
 	}
-	q.Wake()
+	b.owner.Wake()
 }
 
-// passesTenant reports whether the tenant of a shared lane's message lets it go now. If not, it is held.
-func (m *message) passesTenant() bool {
-	q := m.log.queue
-	if len(q.tenants) == 0 {
+// PassesTenant reports whether the tenant of m lets it go now. If not, it is held.
+func (m *Message) PassesTenant() bool { return m.Log.lane.tenant != nil || m.passesInSharedLane() }
+
+func (m *Message) passesInSharedLane() bool {
+	b := m.Log.backlog
+	if len(b.tenants) == 0 {
 		return true
 	}
-	t := q.tenants[m.record.Envelope().Tenant]
+	t := b.tenants[m.Record.Envelope().Tenant]
 	if t == nil || !t.blocked && len(t.held) == 0 {
 		return true
 	}
@@ -96,37 +97,37 @@ func (m *message) passesTenant() bool {
 }
 
 // keepPlace keeps a message that comes back to a shared lane ahead of its tenant's later ones.
-func (m *message) keepPlace() {
-	if m.log.lane.tenant == nil {
-		m.hold(m.log.queue.tenant(m.record.Envelope().Tenant))
+func (m *Message) keepPlace() {
+	if m.Log.lane.tenant == nil {
+		m.hold(m.Log.backlog.tenant(m.Record.Envelope().Tenant))
 	}
 }
 
-func (m *message) hold(t *tenant) {
+func (m *Message) hold(t *tenant) {
 	t.held, m.heldBy = slices.Insert(t.held, m.placeAmong(t.held), m), t
 	if m.countedHeld = !t.paused; m.countedHeld {
-		m.log.lane.held++
+		m.Log.lane.held++
 	}
 }
 
-func (m *message) unhold() {
+func (m *Message) unhold() {
 	t := m.heldBy
 	if m.heldBy = nil; m.countedHeld {
 		m.countedHeld = false
-		m.log.lane.held--
+		m.Log.lane.held--
 	}
-	t.held = slices.DeleteFunc(t.held, func(o *message) bool { return o == m })
+	t.held = slices.DeleteFunc(t.held, func(o *Message) bool { return o == m })
 	t.review()
 }
 
 // enterTenant counts a message that is being leased against its tenant's limits.
-func (m *message) enterTenant() {
-	q, t := m.log.queue, m.log.lane.tenant
-	limits := q.Spec().PerTenant
+func (m *Message) enterTenant() {
+	b, t := m.Log.backlog, m.Log.lane.tenant
+	limits := b.Spec().PerTenant
 	if t == nil && limits == (spec.TenantLimits{}) {
-		t = q.tenants[m.record.Envelope().Tenant]
+		t = b.tenants[m.Record.Envelope().Tenant]
 	} else if t == nil {
-		t = q.tenant(m.record.Envelope().Tenant)
+		t = b.tenant(m.Record.Envelope().Tenant)
 	}
 	if t == nil {
 		return
@@ -141,7 +142,7 @@ func (m *message) enterTenant() {
 }
 
 func (t *tenant) isBlocked() bool {
-	limits := &t.queue.Spec().PerTenant
+	limits := &t.backlog.Spec().PerTenant
 	return t.paused || t.resting.Queued() || limits.PerSecond > 0 && t.shown > 0 ||
 		limits.MaxInFlight > 0 && t.inFlight+t.shown >= limits.MaxInFlight
 }
@@ -150,35 +151,35 @@ func (t *tenant) isBlocked() bool {
 const timerSlack = int64(2 * time.Millisecond)
 
 func (t *tenant) rest(interval time.Duration) {
-	q := t.queue
-	now := q.Core().Clock().Steady()
+	b := t.backlog
+	now := b.Core().Clock().Steady()
 	if t.nextAt == 0 || now-t.nextAt > timerSlack {
 		t.nextAt = now
 	}
 	if t.nextAt = spec.Later(t.nextAt, interval); t.nextAt > now {
 		t.resting.Value = t
-		q.resting.Set(&t.resting, t.nextAt)
-		q.restAlarm.Set(t.nextAt)
+		b.resting.Set(&t.resting, t.nextAt)
+		b.restAlarm.Set(t.nextAt)
 	}
 }
 
 // endRests lets the tenants go on whose next delivery is due.
-func (q *Queue) endRests(int64) {
-	q.endRestsUntil(q.Core().Clock().Steady(), core.StepsAtOnce)
+func (b *Backlog) endRests(int64) {
+	b.endRestsUntil(b.Core().Clock().Steady(), core.StepsAtOnce)
 }
 
-func (q *Queue) endRestsUntil(steady int64, most int) {
-	for first := q.resting.Min(); first != nil; first, most = q.resting.Min(), most-1 {
+func (b *Backlog) endRestsUntil(steady int64, most int) {
+	for first := b.resting.Min(); first != nil; first, most = b.resting.Min(), most-1 {
 		if first.Key() > steady || most == 0 {
-			q.restAlarm.Set(first.Key())
+			b.restAlarm.Set(first.Key())
 			return
 		}
-		q.resting.Remove(first)
+		b.resting.Remove(first)
 		first.Value.review()
 	}
 }
 
-func (m *message) leaveTenant() {
+func (m *Message) leaveTenant() {
 	t := m.tenant
 	if m.tenant, t.inFlight = nil, t.inFlight-1; t.blocked || len(t.lanes) == 0 {
 		t.review()
@@ -186,35 +187,32 @@ func (m *message) leaveTenant() {
 }
 
 // reviewTenants applies limits that have been declared anew.
-func (q *Queue) reviewTenants() {
-	q.endRestsUntil(spec.Never, -1)
-	q.noTenant.nextAt = 0
-	q.noTenant.review()
-	for _, name := range slices.Sorted(maps.Keys(q.tenants)) {
-		q.tenants[name].nextAt = 0
-		q.tenants[name].review()
+func (b *Backlog) reviewTenants() {
+	b.endRestsUntil(spec.Never, -1)
+	b.noTenant.nextAt = 0
+	b.noTenant.review()
+	for _, name := range slices.Sorted(maps.Keys(b.tenants)) {
+		b.tenants[name].nextAt = 0
+		b.tenants[name].review()
 	}
 }
 
-// maxBusiest is how many tenants Stats names.
-const maxBusiest = 10
+// Show withholds a message that a rate limiter is to count. Its tenant gets no more than it could take.
+func (m *Message) Show() {
+	b := m.Log.backlog
+	if b.shown.Add(m); b.limitsTenants {
+		t := b.tenant(m.Record.Envelope().Tenant)
+		t.shown++
+		t.blocked, b.shownOf = t.isBlocked(), append(b.shownOf, t)
+	}
+}
 
-// busiest returns the tenants whose lanes hold the most.
-func (q *Queue) busiest() []spec.TenantStats {
-	ready := map[*tenant]int64{}
-	for _, l := range q.logs {
-		if t := l.lane.tenant; t != nil && t.name != "" {
-			ready[t] += l.parked + l.Next - l.Start - l.settled.Count(l.Start, l.Next) - int64(len(l.deferred)+l.leased)
-		}
+// EndShowing gives back all that have been shown.
+func (b *Backlog) EndShowing() {
+	b.shown.GiveBackAll()
+	for _, t := range b.shownOf {
+		t.shown--
+		t.review()
 	}
-	var all []spec.TenantStats
-	for t, n := range ready {
-		if n += int64(len(t.held)); n > 0 || t.inFlight > 0 {
-			all = append(all, spec.TenantStats{Tenant: t.name, Ready: n, InFlight: int64(t.inFlight)})
-		}
-	}
-	slices.SortFunc(all, func(a, b spec.TenantStats) int {
-		return cmp.Or(cmp.Compare(b.Ready, a.Ready), cmp.Compare(b.InFlight, a.InFlight), cmp.Compare(a.Tenant, b.Tenant))
-	})
-	return slices.Clone(all[:min(len(all), maxBusiest)])
+	b.shownOf = nil
 }

@@ -1,4 +1,4 @@
-package queue
+package backlog
 
 import (
 	"cmp"
@@ -26,7 +26,7 @@ import (
 // one above it here. So a lane opens only once the cursor there has passed them.
 type lane struct {
 	level            *level
-	main, redelivery *priorityLog // the second is made when it is first needed
+	main, redelivery *Log // the second is made when it is first needed
 
 	core.Lane         // zero unless it is bound to a tenant or a key
 	tenant    *tenant // whose messages all of these are, or nil
@@ -81,93 +81,93 @@ type level struct {
 }
 
 // level returns that of a priority, making it if need be.
-func (q *Queue) level(priority uint8) *level {
-	if n := len(q.levels); n > 0 && q.levels[n-1].priority == priority {
-		return q.levels[n-1]
+func (b *Backlog) level(priority uint8) *level {
+	if n := len(b.levels); n > 0 && b.levels[n-1].priority == priority {
+		return b.levels[n-1]
 	}
-	at, found := slices.BinarySearchFunc(q.levels, priority, func(v *level, priority uint8) int { return cmp.Compare(priority, v.priority) })
+	at, found := slices.BinarySearchFunc(b.levels, priority, func(v *level, priority uint8) int { return cmp.Compare(priority, v.priority) })
 	if !found {
-		q.levels, q.firstLevel = slices.Insert(q.levels, at, &level{priority: priority}), 0
-		for rank, v := range q.levels {
+		b.levels, b.firstLevel = slices.Insert(b.levels, at, &level{priority: priority}), 0
+		for rank, v := range b.levels {
 			v.rank = rank
 		}
 	}
-	return q.levels[at]
+	return b.levels[at]
 }
 
-// log returns the log with an index, making it and its lane if need be.
-func (q *Queue) log(index int) *priorityLog {
-	if l := q.byIndex[index]; l != nil {
+// LogAt returns the log with an index, making it and its lane if need be.
+func (b *Backlog) LogAt(index int) *Log {
+	if l := b.byIndex[index]; l != nil {
 		return l
 	}
-	l := &priorityLog{queue: q, tried: map[int64]tries{}}
-	l.Init(q.Entity, index, l, q.shape(index))
+	l := &Log{backlog: b, tried: map[int64]Tries{}}
+	l.Init(b.Entity, index, l, b.shape(index))
 	if index&1 == 1 {
-		l.lane = q.log(index - 1).lane
+		l.lane = b.LogAt(index - 1).lane
 		l.lane.redelivery = l
 	} else {
-		l.lane = q.newLane(l)
+		l.lane = b.newLane(l)
 	}
-	q.logs, q.byIndex[index] = append(q.logs, l), l
+	b.logs, b.byIndex[index] = append(b.logs, l), l
 	return l
 }
 
 // isSpare reports whether the log is in a lane that can be bound.
-func (l *priorityLog) isSpare() bool { return l.Index() >= 2*firstBoundLane }
+func (l *Log) isSpare() bool { return l.Index() >= 2*firstBoundLane }
 
 // shape gives bound lanes small blocks, since many are read at once.
-func (q *Queue) shape(index int) log.Shape {
-	shape := q.Shape()
+func (b *Backlog) shape(index int) log.Shape {
+	shape := b.Shape()
 	if index >= 2*firstBoundLane {
 		shape.BlockBytes = min(shape.BlockBytes, 16<<10)
 	}
 	return shape
 }
 
-func (q *Queue) newLane(main *priorityLog) *lane {
+func (b *Backlog) newLane(main *Log) *lane {
 	number := main.Index() / 2
 	n := &lane{main: main, open: true}
 	switch {
 	case number < firstSharedLane:
-		n.level = q.level(uint8(number))
-		n.level.plain, n.tenant = n, &q.noTenant
+		n.level = b.level(uint8(number))
+		n.level.plain, n.tenant = n, &b.noTenant
 	case number < firstBoundLane:
-		n.level = q.level(uint8(number - firstSharedLane))
+		n.level = b.level(uint8(number - firstSharedLane))
 		n.level.shared = n
 	default:
-		n.level, q.unbound = q.level(0), append(q.unbound, n)
-		q.spareLanes++
+		n.level, b.unbound = b.level(0), append(b.unbound, n)
+		b.spareLanes++
 	}
 	n.in = &n.level.turns
 	return n
 }
 
 // laneFor returns the lane for the next message of a tenant.
-func (q *Queue) laneFor(priority uint8, name string) *lane {
-	v := q.level(priority)
+func (b *Backlog) laneFor(priority uint8, name string) *lane {
+	v := b.level(priority)
 	if name == "" {
 		if v.plain == nil {
-			q.log(2 * int(priority))
+			b.LogAt(2 * int(priority))
 		}
 		return v.plain
 	}
-	t := q.tenants[name]
+	t := b.tenants[name]
 	for i := 0; t != nil && i < len(t.lanes); i++ {
 		if t.lanes[i].level == v {
 			return t.lanes[i]
 		}
 	}
-	bind := q.boundLanes() < eagerLanes || t != nil && t.paused
+	bind := b.boundLanes() < eagerLanes || t != nil && t.paused
 	if !bind {
-		read, end := q.log(2 * (firstSharedLane + int(priority))).lane.progress()
+		read, end := b.LogAt(2 * (firstSharedLane + int(priority))).lane.progress()
 		bind = v.shared.busy.Busy(name, read, end, busyTenant, maxBoundLanes)
 	}
 	if bind {
-		if n := q.bindSpare(v.shared, core.Lane{Kind: tenantLane, Priority: priority, Scope: spec.Scope{Tenant: name}}); n != nil {
+		if n := b.bindSpare(v.shared, core.Lane{Kind: tenantLane, Priority: priority, Scope: spec.Scope{Tenant: name}}); n != nil {
 			return n
 		}
 	}
-	return q.log(2 * (firstSharedLane + int(priority))).lane
+	return b.LogAt(2 * (firstSharedLane + int(priority))).lane
 }
 
 // laneForKey returns n, or the lane below it that takes the next message of a key.
@@ -176,7 +176,7 @@ func (n *lane) laneForKey(key string) *lane {
 		return below
 	}
 	if read, end := n.progress(); n.tenant != nil && n.busy.Busy(key, read, end, busyKey, watchedKeys) {
-		return cmp.Or(n.main.queue.bindSpare(n, core.Lane{Kind: keyLane, Priority: n.level.priority, Scope: spec.Scope{Tenant: n.Tenant, Key: key}}), n)
+		return cmp.Or(n.main.backlog.bindSpare(n, core.Lane{Kind: keyLane, Priority: n.level.priority, Scope: spec.Scope{Tenant: n.Tenant, Key: key}}), n)
 	}
 	return n
 }
@@ -190,17 +190,17 @@ func (n *lane) progress() (gone, taken int64) {
 	return gone, taken
 }
 
-func (q *Queue) boundLanes() int { return q.spareLanes - len(q.unbound) }
+func (b *Backlog) boundLanes() int { return b.spareLanes - len(b.unbound) }
 
 // bindSpare binds an unused lane to follow what its predecessor holds. It returns nil if there is none.
-func (q *Queue) bindSpare(predecessor *lane, to core.Lane) *lane {
-	for number := firstBoundLane + q.spareLanes; len(q.unbound) == 0; number++ {
+func (b *Backlog) bindSpare(predecessor *lane, to core.Lane) *lane {
+	for number := firstBoundLane + b.spareLanes; len(b.unbound) == 0; number++ {
 		if number == firstBoundLane+maxBoundLanes {
 			return nil
 		}
-		q.log(2 * number)
+		b.LogAt(2 * number)
 	}
-	n := q.unbound[len(q.unbound)-1]
+	n := b.unbound[len(b.unbound)-1]
 	if !n.isEmpty() { // Repair has lost its binding
 		return nil
 	}
@@ -213,13 +213,13 @@ func (q *Queue) bindSpare(predecessor *lane, to core.Lane) *lane {
 }
 
 // predecessor returns the lane that a binding follows, or nil.
-func (q *Queue) predecessor(of core.Lane) *lane {
-	v := q.level(of.Priority)
-	switch t := q.tenants[of.Tenant]; {
+func (b *Backlog) predecessor(of core.Lane) *lane {
+	v := b.level(of.Priority)
+	switch t := b.tenants[of.Tenant]; {
 	case of.Kind == tenantLane:
 		return v.shared
 	case of.Tenant == "":
-		return q.log(2 * int(of.Priority)).lane
+		return b.LogAt(2 * int(of.Priority)).lane
 	case t != nil:
 		if i := slices.IndexFunc(t.lanes, func(n *lane) bool { return n.level == v }); i >= 0 {
 			return t.lanes[i]
@@ -230,21 +230,21 @@ func (q *Queue) predecessor(of core.Lane) *lane {
 
 // bind journals whose messages an unbound lane is to take, and reports whether that makes sense.
 func (n *lane) bind(to core.Lane) bool {
-	q := n.main.queue
-	before, spare := q.predecessor(to), slices.Index(q.unbound, n)
+	b := n.main.backlog
+	before, spare := b.predecessor(to), slices.Index(b.unbound, n)
 	valid := to.Kind == tenantLane && to.Tenant != "" || to.Kind == keyLane && before != nil
 	if spare < 0 || !valid {
 		return false
 	}
 	n.journal(to)
-	q.unbound, n.level = slices.Delete(q.unbound, spare, spare+1), q.level(to.Priority)
+	b.unbound, n.level = slices.Delete(b.unbound, spare, spare+1), b.level(to.Priority)
 	if to.Kind == keyLane {
 		if before.keyLanes == nil {
 			before.keyLanes = map[string]*lane{}
 		}
 		before.keyLanes[to.Key], n.above, n.in, n.tenant = n, before, &before.keyTurns, before.tenant
 	} else {
-		n.in, n.tenant = &n.level.turns, q.tenant(to.Tenant)
+		n.in, n.tenant = &n.level.turns, b.tenant(to.Tenant)
 		n.tenant.lanes = append(n.tenant.lanes, n)
 	}
 	if n.open = before == nil; !n.open {
@@ -256,31 +256,31 @@ func (n *lane) bind(to core.Lane) bool {
 }
 
 func (n *lane) journal(to core.Lane) {
-	q := n.main.queue
-	entry := q.Core().Entry()
+	b := n.main.backlog
+	entry := b.Core().Entry()
 	entry.Add(op.BindLane, int64(n.main.ID), int64(to.Kind), int64(to.Priority), to.After)
 	entry.Text(to.Tenant)
 	entry.Text(to.Key)
 	n.in.remove(n)
 	n.Lane = to
-	q.Touch()
+	b.Touch()
 }
 
 // unbind journals that a lane is free for another tenant or key. Its offsets go on.
 func (n *lane) unbind() bool {
-	q, t := n.main.queue, n.tenant
+	b, t := n.main.backlog, n.tenant
 	if n.Kind == 0 || len(n.keyLanes) > 0 {
 		return false
 	}
 	isThis := func(o *lane) bool { return o == n }
-	if before := q.predecessor(n.Lane); before != nil {
+	if before := b.predecessor(n.Lane); before != nil {
 		before.successors = slices.DeleteFunc(before.successors, isThis)
 	}
 	if n.above != nil {
 		delete(n.above.keyLanes, n.Key)
 	}
 	n.journal(core.Lane{})
-	t.lanes, q.unbound = slices.DeleteFunc(t.lanes, isThis), append(q.unbound, n)
+	t.lanes, b.unbound = slices.DeleteFunc(t.lanes, isThis), append(b.unbound, n)
 	n.tenant, n.above, n.in, n.open, n.busy = nil, nil, &n.level.turns, true, sketch.Sketch{}
 	t.review()
 	return true
@@ -288,7 +288,7 @@ func (n *lane) unbind() bool {
 
 // isEmpty reports whether all of the lane's messages have left the queue, or gone to a backoff.
 func (n *lane) isEmpty() bool {
-	for _, l := range [...]*priorityLog{n.main, n.redelivery} {
+	for _, l := range [...]*Log{n.main, n.redelivery} {
 		if l == nil {
 			continue
 		}
@@ -300,10 +300,10 @@ func (n *lane) isEmpty() bool {
 }
 
 // unbindEmpty frees the lanes that hold nothing.
-func (q *Queue) unbindEmpty() {
+func (b *Backlog) unbindEmpty() {
 	for _, kind := range [...]uint8{keyLane, tenantLane} {
-		for i := 0; i < len(q.logs) && q.boundLanes() > 0; i++ {
-			if n := q.logs[i].lane; n.Kind == kind && n.isEmpty() {
+		for i := 0; i < len(b.logs) && b.boundLanes() > 0; i++ {
+			if n := b.logs[i].lane; n.Kind == kind && n.isEmpty() {
 				n.unbind()
 			}
 		}

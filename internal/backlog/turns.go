@@ -1,4 +1,4 @@
-package queue
+package backlog
 
 // turns is the lanes that may have something to hand out, in the order of their turns. A lane that
 // turns out to have nothing leaves, and whatever changes that lists it again.
@@ -32,7 +32,7 @@ func (t *turns) remove(n *lane) {
 }
 
 // ready returns the log whose turn it is, or nil.
-func (t *turns) ready() *priorityLog {
+func (t *turns) ready() *Log {
 	for n := t.first; n != nil; n = t.first {
 		if l := n.ready(); l != nil {
 			return l
@@ -42,17 +42,17 @@ func (t *turns) ready() *priorityLog {
 	return nil
 }
 
-// readyLog returns the log that may have the next message to hand out, or nil.
-func (q *Queue) readyLog() *priorityLog {
-	for ; q.firstLevel < len(q.levels); q.firstLevel++ {
-		if l := q.levels[q.firstLevel].turns.ready(); l != nil {
+// ReadyLog returns the log that may have the next message to hand out, or nil.
+func (b *Backlog) ReadyLog() *Log {
+	for ; b.firstLevel < len(b.levels); b.firstLevel++ {
+		if l := b.levels[b.firstLevel].turns.ready(); l != nil {
 			return l
 		}
 	}
 	return nil
 }
 
-func (n *lane) ready() *priorityLog {
+func (n *lane) ready() *Log {
 	if n.tenant != nil && n.tenant.holdsBack(n.level.priority) {
 		return nil
 	}
@@ -76,7 +76,7 @@ func (n *lane) ready() *priorityLog {
 	return nil
 }
 
-func (l *priorityLog) hasUnread() bool { return l.cursor.Offset() < l.Visible() }
+func (l *Log) hasUnread() bool { return l.cursor.Offset() < l.Visible() }
 
 // list gives the lane a turn, since it may have something to hand out.
 func (n *lane) list() {
@@ -86,17 +86,17 @@ func (n *lane) list() {
 	if n.above != nil {
 		n.above.list()
 	}
-	if q := n.main.queue; n.level.rank < q.firstLevel { // a needless store would cost each handler a cache miss
-		q.firstLevel = n.level.rank
+	if b := n.main.backlog; n.level.rank < b.firstLevel { // a needless store would cost each handler a cache miss
+		b.firstLevel = n.level.rank
 	}
 }
 
 // listAll has every lane looked at again.
-func (q *Queue) listAll() {
-	for _, l := range q.logs {
+func (b *Backlog) listAll() {
+	for _, l := range b.logs {
 		l.lane.list()
 	}
-	q.Wake()
+	b.owner.Wake()
 }
 
 // served counts a message that the lane has handed out, and ends its turn if that has been long

@@ -1,4 +1,4 @@
-package queue
+package backlog
 
 import (
 	"cmp"
@@ -8,7 +8,6 @@ import (
 
 	"github.com/millrace/millrace/internal/log"
 	"github.com/millrace/millrace/internal/offsets"
-	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/segment"
 )
 
@@ -27,13 +26,13 @@ const manyInMemory = 64 << 10
 // findSparse lists the segments that are worth copying down: those that the consumers have left well
 // behind, and that a few messages keep from being deleted. When the disk is full it is any that is
 // half settled. It is called as a checkpoint begins, so those are durably settled by the time it ends.
-func (l *priorityLog) findSparse() (sparse []sparseSegment) {
-	m, all, q := l.oldest, l.Segments(), l.queue
+func (l *Log) findSparse() (sparse []sparseSegment) {
+	m, all, b := l.oldest, l.Segments(), l.backlog
 	if l.inMemory > manyInMemory {
 		m = nil
 	}
 	reached := l.cursor.Offset()
-	if q.Writable() != nil { // a follower reads nothing
+	if b.Writable() != nil { // a follower reads nothing
 		reached = max(l.Start, l.settledEnd)
 	}
 	maps.DeleteFunc(l.copiedDown, func(first, _ int64) bool { return len(all) == 0 || first < all[0].First })
@@ -42,7 +41,7 @@ func (l *priorityLog) findSparse() (sparse []sparseSegment) {
 		s.count = s.End - s.start - l.settled.Count(s.start, s.End)
 		unread, live := s.count, int64(0)
 		for ; m != nil && m.offset < s.End; m = m.next {
-			unread, live = unread-1, live+m.size+segment.BlockHeaderSize
+			unread, live = unread-1, live+m.Size+segment.BlockHeaderSize
 		}
 		if s.atMost = live; unread > 0 { // they count as average
 			live += int64(float64(s.Bytes) * float64(unread) / float64(cmp.Or(l.copiedDown[s.First], s.End-s.First)))
@@ -51,37 +50,42 @@ func (l *priorityLog) findSparse() (sparse []sparseSegment) {
 		behind := reached >= l.Next || i+1 < len(all) && reached >= all[i+1].End
 		switch {
 		case s.count == 0 || s.Inline || s.Bytes < max(2*live, l.SegmentTarget()/32):
-		case q.Core().Reclaiming() || behind && s.Bytes >= 16*live:
+		case b.Core().Reclaiming() || behind && s.Bytes >= 16*live:
 			s.settled = l.settled.Slice(s.start, s.End)
 			sparse = append(sparse, s)
 		default:
-			q.shared.wasteful[q] = true
+			b.noteWasteful()
 		}
 	}
 	return sparse
 }
 
+func (b *Backlog) noteWasteful() {
+	if b.common.wasteful == nil {
+		b.common.wasteful = map[*Backlog]bool{}
+	}
+	b.common.wasteful[b] = true
+}
+
 // TouchWasteful has the next checkpoint look at the queues that may have segments to copy down.
-func (s *Shared) TouchWasteful() {
-	for _, q := range slices.SortedFunc(maps.Keys(s.wasteful), func(a, b *Queue) int { return cmp.Compare(a.ID(), b.ID()) }) {
-		q.Touch()
+func (s *Common) TouchWasteful() {
+	for _, b := range slices.SortedFunc(maps.Keys(s.wasteful), func(a, b *Backlog) int { return cmp.Compare(a.ID(), b.ID()) }) {
+		b.Touch()
 	}
 	clear(s.wasteful)
 }
 
 // AfterCheckpoint implements core.Owner.
-func (q *Queue) AfterCheckpoint() {
-	if q.Writable() == nil {
-		if q.unbindEmpty(); q.Count(spec.Length) == 0 {
-			q.SetCount(spec.Untracked, 0)
-		}
+func (b *Backlog) AfterCheckpoint() {
+	if b.Writable() == nil {
+		b.unbindEmpty()
 	}
-	for _, l := range q.logs {
+	for _, l := range b.logs {
 		if l.cursor.Loaded() { // its block may have been in the tail
-			q.shared.cacheBlock(l)
+			b.common.cacheBlock(l)
 		}
 		for _, s := range l.sparse {
-			if q.Usable() == nil && slices.Contains(l.Segments(), s.Segment) && l.nextUnsettled(s.First) < s.End {
+			if b.Usable() == nil && slices.Contains(l.Segments(), s.Segment) && l.nextUnsettled(s.First) < s.End {
 				l.copyDown(s)
 			}
 		}
@@ -90,9 +94,9 @@ func (q *Queue) AfterCheckpoint() {
 }
 
 // copyDown replaces a segment with its unsettled messages. If it cannot, the segment stays as it is.
-func (l *priorityLog) copyDown(s sparseSegment) {
+func (l *Log) copyDown(s sparseSegment) {
 	if l.Rewrite([]log.Segment{s.Segment}, s.atMost, s.keeps, nil) != nil {
-		l.queue.shared.wasteful[l.queue] = true
+		l.backlog.noteWasteful()
 		return
 	}
 	if l.copiedDown == nil {
@@ -101,14 +105,13 @@ func (l *priorityLog) copyDown(s sparseSegment) {
 	l.copiedDown[s.First] = s.count
 }
 
-// Scrub takes the settled messages out of the queue's segments, and the keys out of what it knows of
-// finished jobs. It takes the lock.
-func (q *Queue) Scrub(ctx context.Context) error {
-	var logs []*priorityLog
-	err := q.View(func() error {
-		q.unbindEmpty()
-		logs = q.logs
-		return q.jobs().ForgetKeys(ctx)
+// Scrub takes the settled messages out of the queue's segments. It takes the lock.
+func (b *Backlog) Scrub(ctx context.Context) error {
+	var logs []*Log
+	err := b.View(func() error {
+		b.unbindEmpty()
+		logs = b.logs
+		return nil
 	})
 	for i := 0; i < len(logs) && err == nil; i++ {
 		l := logs[i]

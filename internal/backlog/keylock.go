@@ -1,6 +1,7 @@
-package queue
+package backlog
 
 import (
+	"iter"
 	"slices"
 	"strings"
 
@@ -23,8 +24,8 @@ type keyLocks struct {
 type memoryLock struct {
 	key     string
 	owned   bool       // key is a copy, and keeps no block alive
-	owner   *message   // nil if that is unread or in the store
-	waiters []*message // in order of delivery
+	owner   *Message   // nil if that is unread or in the store
+	waiters []*Message // in order of delivery
 }
 
 // tenantMark begins the lock's name for a key that has a tenant. A key with no tenant that spells
@@ -32,8 +33,8 @@ type memoryLock struct {
 const tenantMark = "\xff\x00tenant\x00"
 
 // keyOf returns the name of the lock that orders a record, if one does.
-func (q *Queue) keyOf(r segment.Record) string {
-	if !q.Spec().OrderByKey {
+func (b *Backlog) keyOf(r segment.Record) string {
+	if !b.Spec().OrderByKey {
 		return ""
 	}
 	return lockName(r)
@@ -48,22 +49,22 @@ func lockName(r segment.Record) string {
 }
 
 // lockKey reports whether m owns its key's lock, taking it if it is free. If not, m now waits.
-func (m *message) lockKey() bool {
-	q := m.log.queue
-	key := q.keyOf(m.record)
+func (m *Message) lockKey() bool {
+	b := m.Log.backlog
+	key := b.keyOf(m.Record)
 	if key == "" || m.lock != nil {
 		return true
 	}
-	k, stored := q.locks.inMemory[key], q.storedLock(key)
+	k, stored := b.locks.inMemory[key], b.storedLock(key)
 	if k == nil {
-		if q.locks.inMemory == nil {
-			q.locks.inMemory = map[string]*memoryLock{}
+		if b.locks.inMemory == nil {
+			b.locks.inMemory = map[string]*memoryLock{}
 		}
-		k = q.shared.freeLocks.get()
-		k.key, q.locks.inMemory[key] = key, k
+		k = b.common.freeLocks.get()
+		k.key, b.locks.inMemory[key] = key, k
 	}
 	m.lock = k
-	if k.owner == nil && (stored == nil || stored.owner == m.position()) || m.preempt(stored) {
+	if k.owner == nil && (stored == nil || stored.owner == m.Position()) || m.preempt(stored) {
 		k.owner = m
 		return true
 	}
@@ -74,7 +75,7 @@ func (m *message) lockKey() bool {
 
 // preempt takes the lock from an owner of lower priority that has never been handed out, and
 // reports whether there was one.
-func (m *message) preempt(stored *storedLock) bool {
+func (m *Message) preempt(stored *storedLock) bool {
 	k := m.lock
 	old := k.owner
 	switch {
@@ -82,16 +83,16 @@ func (m *message) preempt(stored *storedLock) bool {
 		return false
 	case stored != nil:
 		return m.preemptStored(stored)
-	case old.log.isRedelivery() || old.log.priority() >= m.log.priority():
+	case old.Log.IsRedelivery() || old.Log.Priority() >= m.Log.Priority():
 		return false
 	}
-	old.unlist()
+	old.Unlist()
 	k.addWaiter(old)
 	return true
 }
 
 // placeAmong returns where m belongs in a list that is in order of delivery.
-func (m *message) placeAmong(list []*message) int {
+func (m *Message) placeAmong(list []*Message) int {
 	at, own := len(list), m.rank()
 	for at > 0 && own.before(list[at-1].rank()) {
 		at--
@@ -99,21 +100,21 @@ func (m *message) placeAmong(list []*message) int {
 	return at
 }
 
-func (k *memoryLock) addWaiter(m *message) {
+func (k *memoryLock) addWaiter(m *Message) {
 	k.waiters = slices.Insert(k.waiters, m.placeAmong(k.waiters), m)
-	m.log.lane.waiters++
+	m.Log.lane.waiters++
 	m.setAside()
 }
 
-func (k *memoryLock) removeWaiter(at int) *message {
+func (k *memoryLock) removeWaiter(at int) *Message {
 	m := k.waiters[at]
 	if at == 0 {
 		k.waiters = k.waiters[1:]
 	} else {
 		k.waiters = slices.Delete(k.waiters, at, at+1)
 	}
-	m.log.lane.waiters--
-	m.log.lane.list()
+	m.Log.lane.waiters--
+	m.Log.lane.list()
 	return m
 }
 
@@ -121,104 +122,103 @@ func (k *memoryLock) removeWaiter(at int) *message {
 // own lane stays, since it is what keeps that lane from being read.
 func (k *memoryLock) spill(stored *storedLock) {
 	first := k.waiters[0]
-	q, r := first.log.queue, first.ref()
-	if !q.memoryIsShort(1) || first.log.lane.Kind == keyLane || k.owner != nil && k.owner.gone ||
-		!q.Core().HasRoomToCopy(first.size) || r.load() != nil {
+	b, r := first.Log.backlog, first.Ref()
+	if !b.memoryIsShort(1) || first.Log.lane.Kind == keyLane || k.owner != nil && k.owner.Gone ||
+		!b.Core().HasRoomToCopy(first.Size) || r.Load() != nil {
 		return
 	}
 	if stored == nil {
-		stored = k.owner.storeLock(k.owner.position())
+		stored = k.owner.storeLock(k.owner.Position())
 	}
 	k.removeWaiter(0)
 	r.park(k.key, stored)
-	q.saveLock(k.key, stored)
-	k.freeIfUnused(q)
+	b.saveLock(k.key, stored)
+	k.freeIfUnused(b)
 }
 
-func (k *memoryLock) own(q *Queue) {
+func (k *memoryLock) own(b *Backlog) {
 	if !k.owned {
 		k.key, k.owned = strings.Clone(k.key), true
-		q.locks.inMemory[k.key] = k
+		b.locks.inMemory[k.key] = k
 	}
 }
 
-func (k *memoryLock) freeIfUnused(q *Queue) {
+func (k *memoryLock) freeIfUnused(b *Backlog) {
 	if k.owner == nil && len(k.waiters) == 0 {
-		delete(q.locks.inMemory, k.key)
+		delete(b.locks.inMemory, k.key)
 		*k = memoryLock{}
-		q.shared.freeLocks.put(k)
+		b.common.freeLocks.put(k)
 	}
 }
 
 // unlockKey ends m's part in its key's lock, and lets the next message go if m owned it.
-func (m *message) unlockKey() {
-	q, k := m.log.queue, m.lock
+func (m *Message) unlockKey() {
+	b, k := m.Log.backlog, m.lock
 	if k == nil {
-		m.log.passLockOwnedBy(m.offset, m.record)
+		m.Log.passLockOwnedBy(m.offset, m.Record)
 		return
 	}
 	m.lock = nil
-	stored, owned := q.storedLock(k.key), k.owner == m
+	stored, owned := b.storedLock(k.key), k.owner == m
 	if owned {
 		k.owner = nil
 	} else {
 		k.removeWaiter(slices.Index(k.waiters, m))
 	}
-	if stored == nil && owned || stored != nil && stored.owner == m.position() {
-		q.passLock(k.key, k, stored)
+	if stored == nil && owned || stored != nil && stored.owner == m.Position() {
+		b.passLock(k.key, k, stored)
 		return
 	}
 	if owned { // it was a job that had gone, and the stored lock has passed on already
-		if i := slices.IndexFunc(k.waiters, func(w *message) bool { return w.position() == stored.owner }); i >= 0 {
+		if i := slices.IndexFunc(k.waiters, func(w *Message) bool { return w.Position() == stored.owner }); i >= 0 {
 			k.promote(i)
 		}
 	}
-	k.freeIfUnused(q)
+	k.freeIfUnused(b)
 }
 
 func (k *memoryLock) promote(at int) {
 	k.owner = k.removeWaiter(at)
-	k.owner.giveBack()
+	k.owner.GiveBack()
 }
 
 // passLock gives a key whose owner has left to its next message. Either lock may be nil.
-func (q *Queue) passLock(key string, k *memoryLock, stored *storedLock) {
-	var next *message
+func (b *Backlog) passLock(key string, k *memoryLock, stored *storedLock) {
+	var next *Message
 	if k != nil && k.owner == nil && len(k.waiters) > 0 {
 		next = k.waiters[0]
 	}
-	if stored == nil || !q.passStoredLock(key, stored, next) {
+	if stored == nil || !b.passStoredLock(key, stored, next) {
 		if next != nil {
 			k.promote(0)
 		}
 	}
 	if k != nil {
-		k.freeIfUnused(q)
+		k.freeIfUnused(b)
 	}
 }
 
 // storeLock records in the store where the owner of m's key is, which is m.
-func (m *message) storeLock(owner position) *storedLock {
-	q, key := m.log.queue, m.lock.key
-	stored := q.storedLock(key)
+func (m *Message) storeLock(owner Position) *storedLock {
+	b, key := m.Log.backlog, m.lock.key
+	stored := b.storedLock(key)
 	if stored == nil {
-		stored = q.newStoredLock(key)
+		stored = b.newStoredLock(key)
 	}
-	stored.owner, stored.preemptible = owner, owner != inBackoff && !m.wasLeased && !m.log.isRedelivery()
-	q.saveLock(key, stored)
+	stored.owner, stored.preemptible = owner, owner != inBackoff && !m.wasLeased && !m.Log.IsRedelivery()
+	b.saveLock(key, stored)
 	return stored
 }
 
-// forgetMessages drops from memory every message that is not leased, or with all, every
-// one. Those that remain get locks with no waiters.
-func (q *Queue) forgetMessages(all bool) {
-	q.locks = keyLocks{warm: true}
-	for _, l := range q.logs {
+// forgetIdle drops from memory every message that is not leased. Those that are, and those given, which
+// have gone and still run, get locks with no waiters.
+func (b *Backlog) forgetIdle(gone iter.Seq[*Message]) {
+	b.locks = keyLocks{warm: true}
+	for _, l := range b.logs {
 		l.lane.waiters = 0
 		for m := l.oldest; m != nil; {
 			next := m.next
-			m.lock = nil
-			if all || m.token == 0 {
+			if m.lock = nil; m.Token == 0 {
 				m.discard()
 			} else {
 				m.lockKey()
@@ -226,8 +226,8 @@ func (q *Queue) forgetMessages(all bool) {
 			m = next
 		}
 	}
-	for _, m := range q.running {
-		if m.gone {
+	for m := range gone {
+		if m.Gone {
 			m.lock = nil
 			m.lockKey()
 		}

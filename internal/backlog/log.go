@@ -1,4 +1,4 @@
-package queue
+package backlog
 
 import (
 	"github.com/millrace/millrace/internal/core"
@@ -10,27 +10,27 @@ import (
 	"github.com/millrace/millrace/segment"
 )
 
-// priorityLog is one log of a queue, and how far it has been consumed. Every offset
+// Log is one log of a queue, and how far it has been consumed. Every offset
 // before Start is settled. Every unsettled one before the cursor has a message in memory.
-type priorityLog struct {
+type Log struct {
 	core.Log
-	queue *Queue
-	lane  *lane
+	backlog *Backlog
+	lane    *lane
 
 	settled    offsets.Set         // at or after Start
 	settledEnd int64               // nothing from here on is settled
-	tried      map[int64]tries     // by offset, of the messages that are not in memory
-	deferred   map[int64]*deferral // by offset
+	tried      map[int64]Tries     // by offset, of the messages that are not in memory
+	deferred   map[int64]*Deferral // by offset
 	leased     int
 
 	cursor         log.Cursor
 	reader         *log.Reader // for whoever holds the queue's loading; it goes with the block
 	blockBytes     int64       // what the cursor's block counts for in the cache
-	oldest, newest *message    // the ends of the list of its messages in memory
+	oldest, newest *Message    // the ends of the list of its messages in memory
 	inMemory       int
-	unusual        []*message          // those of them that have had anything but one attempt, which is under way
-	pinning        *message            // the first that may still keep a block in memory
-	returned       heap.Heap[*message] // by offset
+	unusual        []*Message          // those of them that have had anything but one attempt, which is under way
+	pinning        *Message            // the first that may still keep a block in memory
+	returned       heap.Heap[*Message] // by offset
 	unreadNext     bool                // it is the turn of those, and not of one that is held
 
 	stretch          stretch // that the next appended message may join
@@ -41,11 +41,14 @@ type priorityLog struct {
 	copiedDown       map[int64]int64 // by the first offset of a segment, how many messages its copy kept
 }
 
-func (l *priorityLog) priority() uint8    { return l.lane.level.priority }
-func (l *priorityLog) isRedelivery() bool { return l.Index()&1 == 1 }
+// Priority is that of all its messages.
+func (l *Log) Priority() uint8 { return l.lane.level.priority }
+
+// IsRedelivery reports whether its messages have come back from the store.
+func (l *Log) IsRedelivery() bool { return l.Index()&1 == 1 }
 
 // Added implements core.LogOwner.
-func (l *priorityLog) Added(first int64, records []byte) {
+func (l *Log) Added(first int64, records []byte) {
 	var bytes int64
 	for len(records) > 0 {
 		var r segment.Record
@@ -56,22 +59,18 @@ func (l *priorityLog) Added(first int64, records []byte) {
 }
 
 // Shown implements core.LogOwner. It is also called when a message has been returned.
-func (l *priorityLog) Shown() {
-	q := l.queue
-	if w := q.window.Load(); w != nil && (l != w.log && l.priority() >= w.log.priority() || l == w.log && l.returned.Min() != nil) {
-		w.Stop() // this goes ahead of the rest of the window, or takes turns with it
-	}
+func (l *Log) Shown() {
 	l.lane.list()
-	q.Wake()
+	l.backlog.owner.Shown(l)
 }
 
-func (l *priorityLog) String() string { return l.queue.String() }
+func (l *Log) String() string { return l.backlog.String() }
 
-func (l *priorityLog) isSettled(offset int64) bool {
+func (l *Log) isSettled(offset int64) bool {
 	return offset < l.Start || offset < l.settledEnd && l.settled.Has(offset)
 }
 
-func (l *priorityLog) nextUnsettled(from int64) int64 {
+func (l *Log) nextUnsettled(from int64) int64 {
 	from = max(from, l.Start)
 	if from >= l.settledEnd {
 		return from
@@ -80,7 +79,7 @@ func (l *priorityLog) nextUnsettled(from int64) int64 {
 }
 
 // skipSettled moves the cursor to the next unsettled offset.
-func (l *priorityLog) skipSettled() {
+func (l *Log) skipSettled() {
 	if at := l.cursor.Offset(); at < l.Start || at < l.settledEnd {
 		if next := l.nextUnsettled(at); next != at {
 			l.cursor.MoveTo(next)
@@ -90,42 +89,42 @@ func (l *priorityLog) skipSettled() {
 
 // setAttempts journals the attempts that a message has spent since it was appended, and
 // counts some deliveries. The number lives in m, or in l.tried if m is nil.
-func (l *priorityLog) setAttempts(offset int64, m *message, spent int, deliveries int64) {
+func (l *Log) setAttempts(offset int64, m *Message, spent int, deliveries int64) {
 	n := l.Entity()
 	n.Core().Entry().Add4(op.Attempt, int64(l.ID), offset, int64(spent), deliveries)
 	n.AddDerived(spec.Delivered, deliveries)
 	if m != nil {
-		if m.spent = spent; spent != 1 || m.ended != 0 || m.cause != "" {
+		if m.Spent = spent; spent != 1 || m.Ended != 0 || m.Cause != "" {
 			m.noteUnusual()
 		}
 	} else {
 		t := l.tried[offset]
-		l.tried[offset] = tries{spent, t.ended, t.cause}
+		l.tried[offset] = Tries{spent, t.Ended, t.Cause}
 	}
 }
 
 // endAttempt journals that the process has outlived all of a message's attempts so far.
-func (l *priorityLog) endAttempt(offset int64, m *message, cause string) {
-	entry := l.queue.Core().Entry()
+func (l *Log) endAttempt(offset int64, m *Message, cause string) {
+	entry := l.backlog.Core().Entry()
 	entry.Add(op.EndAttempt, int64(l.ID), offset)
 	entry.Text(cause)
 	if m != nil {
-		m.ended, m.cause = m.spent, cause
+		m.Ended, m.Cause = m.Spent, cause
 		m.noteUnusual()
 	} else {
-		spent := l.tried[offset].spent
-		l.tried[offset] = tries{spent, spent, cause}
+		spent := l.tried[offset].Spent
+		l.tried[offset] = Tries{spent, spent, cause}
 	}
-	l.queue.Touch()
+	l.backlog.Touch()
 }
 
 // settle takes a message out of its log for good, and counts it under an outcome.
-func (l *priorityLog) settle(offset, bytes int64, outcome spec.Counter) {
-	q := l.queue
+func (l *Log) settle(offset, bytes int64, outcome spec.Counter) {
+	b := l.backlog
 	l.Entity().Core().Entry().Add4(op.Settle, int64(l.ID), offset, bytes, int64(outcome))
-	q.subtract(spec.One(bytes), outcome)
+	b.subtract(spec.One(bytes), outcome)
 	if outcome == spec.Moved || outcome == spec.DeadLettered {
-		q.copiedAt = q.Core().NextCheckpoint()
+		b.copiedAt = b.Core().NextCheckpoint()
 	}
 	if len(l.tried) > 0 {
 		delete(l.tried, offset)
@@ -133,31 +132,31 @@ func (l *priorityLog) settle(offset, bytes int64, outcome spec.Counter) {
 	l.markSettled(offset, offset+1)
 }
 
-// settleRange settles offsets without reading their messages. The caller counts them
+// SettleRange settles offsets without reading their messages. The caller counts them
 // with countSettled.
-func (l *priorityLog) settleRange(from, to int64) {
+func (l *Log) SettleRange(from, to int64) {
 	if from < to {
-		l.queue.Core().Entry().Add(op.SettleRange, int64(l.ID), from, to)
+		l.backlog.Core().Entry().Add(op.SettleRange, int64(l.ID), from, to)
 		l.markSettled(from, to)
 	}
 }
 
-// countSettled journals that an amount of messages has left the queue with an outcome.
-func (q *Queue) countSettled(a spec.Amount, outcome spec.Counter) {
+// CountSettled journals that an amount of messages has left the queue with an outcome.
+func (b *Backlog) CountSettled(a spec.Amount, outcome spec.Counter) {
 	if a != (spec.Amount{}) {
-		q.Core().Entry().Add(op.CountSettled, int64(q.ID()), a.Count, a.Bytes, int64(outcome))
-		q.subtract(a, outcome)
+		b.Core().Entry().Add(op.CountSettled, int64(b.ID()), a.Count, a.Bytes, int64(outcome))
+		b.subtract(a, outcome)
 	}
 }
 
 // subtract is the accounting of every settlement.
-func (q *Queue) subtract(a spec.Amount, outcome spec.Counter) {
-	n := q.Entity
+func (b *Backlog) subtract(a spec.Amount, outcome spec.Counter) {
+	n := b.Entity
 	n.AddHeld(-a.Count, -a.Bytes)
 	n.AddDerived(outcome, a.Count)
 }
 
-func (l *priorityLog) markSettled(from, to int64) {
+func (l *Log) markSettled(from, to int64) {
 	if len(l.deferred) > 0 {
 		l.forgetDeferrals(from, to)
 	}
@@ -172,4 +171,22 @@ func (l *priorityLog) markSettled(from, to int64) {
 		l.settledEnd = max(l.settledEnd, to)
 	}
 	l.Release()
+}
+
+// purge settles all around the log's messages in memory.
+func (l *Log) purge() {
+	from := l.Start
+	for m := l.oldest; m != nil; m = m.next {
+		l.SettleRange(from, m.offset)
+		from, m.unswept = m.offset+1, true
+	}
+	if from < l.Next && len(l.Segments()) > 0 {
+		l.FreeFilesSoon()
+	}
+	l.SettleRange(from, l.Next)
+	l.Unload()
+	l.cursor.MoveTo(l.Next)
+	l.stretch = stretch{}
+	l.countParked(-l.parked)
+	l.lane.list()
 }

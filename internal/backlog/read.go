@@ -1,0 +1,120 @@
+package backlog
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/millrace/millrace/internal/log"
+	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/segment"
+)
+
+// NextMessage returns the log's next message, or nil if it only made progress towards one. With report,
+// it settles what is damaged, and returns the error for the caller.
+func (l *Log) NextMessage(report bool) (*Message, error) {
+	first := l.returned.Min()
+	if first != nil && first.Value.heldBy != nil {
+		if l.unreadNext = !l.unreadNext; l.unreadNext && l.hasUnread() && !l.lane.stalls() {
+			first = nil
+		}
+	}
+	if first != nil && first.Value.bare {
+		return nil, l.backlog.readUnlocked(func() error { return first.Value.reload(report) })
+	} else if first != nil {
+		l.returned.Remove(first)
+		return first.Value, nil
+	}
+	l.skipSettled()
+	if l.cursor.Offset() >= l.Visible() {
+		return nil, nil
+	}
+	if !l.cursor.Loaded() {
+		if _, stored := l.Fill(&l.cursor, l.Next); stored {
+			err := l.backlog.readUnlocked(func() error { return l.load(l.ownReader()) })
+			if err != nil && report {
+				err = l.lose(err)
+			}
+			return nil, err
+		} else if l.cursor.Offset() >= l.Visible() {
+			return nil, nil
+		}
+	}
+	return l.Read(), nil
+}
+
+// readUnlocked runs read, which uses a log's reader and lets go of the lock, or waits for
+// the receiver that is doing so.
+func (b *Backlog) readUnlocked(read func() error) error {
+	if !b.loading.TryLock() {
+		return cmp.Or(b.Core().Unlocked(func() {
+			b.loading.Lock()
+			b.loading.Unlock() //nolint:staticcheck // it only waits for the other reader
+		}), b.Consumable())
+	}
+	defer b.loading.Unlock()
+	return cmp.Or(read(), b.Consumable())
+}
+
+func (l *Log) ownReader() *log.Reader {
+	if l.reader == nil {
+		l.reader = new(log.Reader)
+	}
+	return l.reader
+}
+
+func (l *Log) load(r *log.Reader) error {
+	defer l.backlog.common.cacheBlock(l)
+	return l.Load(&l.cursor, l.Next, r)
+}
+
+// lose settles the messages of a block that is damaged, and returns the error for
+// the caller. Any other error changes nothing.
+func (l *Log) lose(err error) error {
+	damage, ok := errors.AsType[*log.Damage](err)
+	if !ok {
+		return l.Explain(err)
+	}
+	b, from, to := l.backlog, l.cursor.Offset(), min(damage.End, l.Next)
+	count, ready := to-from-l.settled.Count(from, to), b.Ready()
+	// Their sizes are lost with them, so they count as average.
+	bytes := int64(float64(ready.Bytes) * float64(count) / float64(max(ready.Count, count, 1)))
+	l.GiveUp(from, to)
+	l.SettleRange(from, to)
+	b.CountSettled(spec.Amount{Count: count, Bytes: bytes}, spec.Damaged)
+	b.passLocksOwnedIn(l, from, to)
+	b.Rules.RoomFreed()
+	return l.Explain(fmt.Errorf("%d messages at %w", count, err))
+}
+
+// PlainRun returns how many of the log's next offsets, up to a number, have never been handed out, and
+// take turns with no other message. If there are any, the cursor holds the first.
+func (l *Log) PlainRun(most int64) int64 {
+	b, c, v := l.backlog, &l.cursor, l.lane.level
+	if l.IsRedelivery() || l.lane != v.plain || v.turns.count > 1 || l.returned.Min() != nil || len(l.tried)+len(b.shown) > 0 || b.HasPauses() {
+		return 0
+	}
+	if !c.Loaded() {
+		l.Fill(c, l.Visible())
+	}
+	if at := c.Offset(); c.Loaded() && at >= l.Start && (at >= l.settledEnd || l.settled.Count(at, at+most) == 0) {
+		return min(most, l.Visible()-at)
+	}
+	return 0
+}
+
+// Cursor is at the log's first unread message. Whoever moves it settles or adopts all that it passes.
+func (l *Log) Cursor() *log.Cursor { return &l.cursor }
+
+// HasReturned reports whether a message in memory comes before the unread ones.
+func (l *Log) HasReturned() bool { return l.returned.Min() != nil }
+
+// RecoverAttempt spends the first attempt of an unread message, and with acked settles it.
+func (l *Log) RecoverAttempt(offset int64, r segment.Record, acked bool) {
+	if l.isSettled(offset) {
+		return
+	}
+	if l.setAttempts(offset, nil, 1, 1); acked {
+		l.settle(offset, int64(len(r.Body())), spec.Acked)
+	}
+}

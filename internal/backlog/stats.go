@@ -1,0 +1,97 @@
+package backlog
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/segment"
+)
+
+// maxBusiest is how many tenants Stats names.
+const maxBusiest = 10
+
+// busiest returns the tenants whose lanes hold the most.
+func (b *Backlog) busiest() []spec.TenantStats {
+	ready := map[*tenant]int64{}
+	for _, l := range b.logs {
+		if t := l.lane.tenant; t != nil && t.name != "" {
+			ready[t] += l.parked + l.Next - l.Start - l.settled.Count(l.Start, l.Next) - int64(len(l.deferred)+l.leased)
+		}
+	}
+	var all []spec.TenantStats
+	for t, n := range ready {
+		if n += int64(len(t.held)); n > 0 || t.inFlight > 0 {
+			all = append(all, spec.TenantStats{Tenant: t.name, Ready: n, InFlight: int64(t.inFlight)})
+		}
+	}
+	slices.SortFunc(all, func(a, b spec.TenantStats) int {
+		return cmp.Or(cmp.Compare(b.Ready, a.Ready), cmp.Compare(b.InFlight, a.InFlight), cmp.Compare(a.Tenant, b.Tenant))
+	})
+	return slices.Clone(all[:min(len(all), maxBusiest)])
+}
+
+// Lent is the unread messages that a prefetch window has handed out. The zero value is none.
+type Lent struct {
+	Log    *Log
+	End    int64
+	Oldest int64 // when the first of them that is in flight was appended, if any is
+}
+
+// Stats fills in how the messages stand. Detail may read a block for each log, and let go of the lock.
+func (b *Backlog) Stats(s *spec.Stats, detail bool, lent func() Lent) {
+	s.Ready, s.InFlight = s.Ready+b.Ready().Count, s.InFlight+b.leased.Count
+	s.Deferred, s.AwaitingRoom = b.deferred.Count, int64(b.letters.Len())
+	if !detail {
+		return
+	}
+	s.Paused, s.Busiest = b.Paused(), b.busiest()
+	oldest, window := int64(spec.Never), lent()
+	for i, l := range b.logs {
+		if oldest = min(oldest, l.oldestTime(window, true)); i%logsAtOnce == logsAtOnce-1 {
+			_ = b.Core().Unlocked(func() {}) // the caller's own unlocking reports a failure
+			window = lent()
+		}
+	}
+	if oldest != spec.Never {
+		s.Oldest = time.Unix(0, oldest)
+	}
+}
+
+// logsAtOnce is how many logs Stats may read a block of before it lets others have the lock.
+const logsAtOnce = 128
+
+// oldestTime returns when the log's oldest message that is ready, or if so asked in flight, became
+// ready, or spec.Never. It is a statistic, so it leaves out what cannot be read.
+func (l *Log) oldestTime(lent Lent, inFlight bool) int64 {
+	oldest, from := int64(spec.Never), l.Start
+	if parked, _ := l.parkedIn(0, l.Next, 1); len(parked) > 0 {
+		oldest = parked[0].Record.Appended()
+	}
+	m := l.oldest
+	for m != nil && (l.deferred[m.offset] != nil || m.Token != 0 && !inFlight) {
+		m, from = m.next, l.nextUnsettled(m.offset+1)
+	}
+	switch {
+	case m != nil:
+		return min(oldest, m.Record.Appended())
+	case lent.Log == l && lent.Oldest != 0:
+		return min(oldest, lent.Oldest)
+	case lent.Log == l:
+		from = l.nextUnsettled(lent.End)
+	}
+	for l.deferred[from] != nil {
+		from = l.nextUnsettled(from + 1)
+	}
+	if l.headAt != from+1 {
+		_ = l.Scan(from, l.Next, func(_ int64, r segment.Record) bool {
+			l.headAt, l.headTime = from+1, r.Appended()
+			return false
+		})
+	}
+	if l.headAt == from+1 {
+		return min(oldest, l.headTime)
+	}
+	return oldest
+}
