@@ -13,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/log"
 	"github.com/millrace/millrace/internal/repair"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/stored"
 )
 
 // Snapshot is a broker's whole state at one entry: files of messages, and an ordered map of
@@ -40,7 +41,7 @@ func TakeSnapshot(ctx context.Context, b *millrace.Broker) (*Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	root, _, rootErr := core.ReadRoot(taken)
+	root, _, rootErr := stored.ReadRoot(taken)
 	name, _, nameErr := taken.Get(core.CopyKey)
 	segments, _, err := log.Files(taken)
 	if err = errors.Join(err, rootErr, nameErr); err != nil {

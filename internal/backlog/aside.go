@@ -10,7 +10,9 @@ import (
 	"github.com/millrace/millrace/internal/heap"
 	"github.com/millrace/millrace/internal/log"
 	"github.com/millrace/millrace/internal/op"
+	"github.com/millrace/millrace/internal/parking"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/stored"
 	"github.com/millrace/millrace/segment"
 )
 
@@ -121,7 +123,7 @@ func (m *Message) reload(report bool) error {
 // Deferral is a message that waits in its log: for the end of a backoff, or for room for its dead
 // letter. Unlike its other reasons to wait, these are journalled.
 type Deferral struct {
-	core.Deferred
+	stored.Deferred
 	log     *Log
 	message *Message // nil while it is unread
 	node    heap.Node[*Deferral]
@@ -139,7 +141,7 @@ func (d *Deferral) line() *heap.Heap[*Deferral] {
 }
 
 // setDeferral journals that a message waits in its log, or with no due time that it no longer does.
-func (l *Log) setDeferral(to core.Deferred) *Deferral {
+func (l *Log) setDeferral(to stored.Deferred) *Deferral {
 	b := l.backlog
 	b.Core().Entry().Add(op.Defer, int64(l.ID), to.Offset, to.Due, to.Bytes)
 	b.Core().Entry().Text(to.Reason)
@@ -162,7 +164,7 @@ func (l *Log) setDeferral(to core.Deferred) *Deferral {
 
 // restoreDeferral is setDeferral for a message that is unread. It counts as tried, which keeps it
 // out of prefetch windows.
-func (l *Log) restoreDeferral(to core.Deferred) {
+func (l *Log) restoreDeferral(to stored.Deferred) {
 	if l.setDeferral(to) != nil {
 		known := l.tried[to.Offset] // or the zero value
 		l.tried[to.Offset] = known
@@ -192,7 +194,7 @@ func (l *Log) forgetDeferrals(from, to int64) {
 }
 
 func (m *Message) deferUntil(due int64, reason deadletter.Reason) {
-	m.Log.setDeferral(core.Deferred{Offset: m.offset, Due: max(due, 1), Bytes: m.BodyBytes, Reason: string(reason)}).message = m
+	m.Log.setDeferral(stored.Deferred{Offset: m.offset, Due: max(due, 1), Bytes: m.BodyBytes, Reason: string(reason)}).message = m
 	m.setAside()
 }
 
@@ -226,7 +228,7 @@ func (m *Message) BackOff(due int64) (t destination.Timer, copied bool) {
 	}
 	r := m.copy()
 	if k := m.lock; k != nil {
-		m.storeLock(inBackoff)
+		m.storeLock(parking.InBackoff)
 		k.owner, m.lock = nil, nil
 		k.freeIfUnused(b)
 	}
@@ -248,7 +250,7 @@ func (b *Backlog) endBackoffs(now int64) {
 
 // End lets the message go on.
 func (d *Deferral) End() {
-	if d.log.setDeferral(core.Deferred{Offset: d.Offset}); d.message != nil {
+	if d.log.setDeferral(stored.Deferred{Offset: d.Offset}); d.message != nil {
 		d.message.GiveBack()
 	}
 }

@@ -2,15 +2,12 @@ package backlog
 
 import (
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 
 	"github.com/millrace/millrace/internal/audit"
 	"github.com/millrace/millrace/internal/destination"
 	"github.com/millrace/millrace/internal/keys"
+	"github.com/millrace/millrace/internal/parking"
 	"github.com/millrace/millrace/internal/spec"
-	"github.com/millrace/millrace/internal/wire"
 	"github.com/millrace/millrace/segment"
 )
 
@@ -18,20 +15,17 @@ import (
 type auditor struct {
 	*audit.Audit
 	backlog, target *Backlog
-	locks           map[string]*foundLock
-}
-
-// foundLock is what an audit has found of one key's stored lock.
-type foundLock struct {
-	storedLock       // with the parked messages as they were found
-	counted    int64 // how many the store says there are
-	ownerFound bool
+	locks           *parking.Audit
 }
 
 // Audit reads all that the backlog holds, and calls more for the rest of its queue. The target is nil for Verify.
 func (b *Backlog) Audit(a *audit.Audit, target *Backlog, more func() error) error {
-	x := &auditor{Audit: a, backlog: b, target: target, locks: map[string]*foundLock{}}
-	for _, step := range []func() error{x.readLocks, x.readParked, x.readLogs, x.readTimers, more, a.CheckCounts, x.checkLocks} {
+	locks, err := b.lot.Audit(a)
+	if err != nil {
+		return err
+	}
+	x := &auditor{a, b, target, locks}
+	for _, step := range []func() error{x.readParked, x.readLogs, x.readTimers, more, a.CheckCounts, x.checkLocks} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -40,17 +34,6 @@ func (b *Backlog) Audit(a *audit.Audit, target *Backlog, more func() error) erro
 		return b.AuditIDs(a, nil)
 	}
 	return b.AuditIDs(a, &target.Destination)
-}
-
-func (x *auditor) readLocks() error {
-	return x.Each(x.backlog.Space(), keys.KeyLock, func(key string, value []byte) error {
-		var k storedLock
-		if wire.Decode(value, k.layout) == nil {
-			found := &foundLock{storedLock: k, counted: k.parked}
-			found.parked, x.locks[key[keys.SpaceSize:]] = 0, found
-		}
-		return nil
-	})
 }
 
 func (x *auditor) readParked() error {
@@ -64,11 +47,7 @@ func (x *auditor) readParked() error {
 			x.Note(audit.Doubt(b.Entity, "a message that waits for its key makes no sense"))
 			return nil
 		}
-		orderKey, at := strings.Clone(lockName(r)), Position{int(index), offset}
-		if x.locks[orderKey] == nil {
-			x.locks[orderKey] = &foundLock{storedLock: storedLock{owner: inBackoff}}
-		}
-		x.locks[orderKey].noteParked(b.LogAt(at.Log).rank(offset))
+		at := Position{Log: int(index), Offset: offset}
 		x.Keep(key, r)
 		x.CountStored(r, spec.Parked)
 		if x.target != nil {
@@ -76,7 +55,7 @@ func (x *auditor) readParked() error {
 			x.target.LogAt(at.Log).countParked(1)
 			x.target.vacate(at).setSweep(stretch{from: offset, to: offset + 1, due: max(b.Expiry(r), 1)})
 		}
-		return x.IndexWith(b.waiterRow(orderKey, b.LogAt(at.Log).rank(offset)), waiterValue(at))
+		return x.locks.FoundParked(lockName(r), at, b.LogAt(at.Log).Rank(offset))
 	})
 }
 
@@ -110,9 +89,7 @@ func (x *auditor) readLog(l *Log) error {
 				return nil
 			}
 			x.Count(r)
-			if k := x.locks[lockName(r)]; k != nil && k.owner == (Position{l.Index(), offset}) {
-				k.ownerFound = true
-			}
+			x.locks.Found(lockName(r), Position{Log: l.Index(), Offset: offset})
 			if target != nil {
 				target.watchExpiry(offset, r)
 			}
@@ -132,41 +109,14 @@ func (x *auditor) readLog(l *Log) error {
 	return x.Log(walk)
 }
 
-// readTimers takes a message that waits out a backoff for the owner of its key.
 func (x *auditor) readTimers() error {
-	return x.backlog.AuditTimers(x.Audit, func(r segment.Record) {
-		if k := x.locks[lockName(r)]; k != nil && !k.ownerFound {
-			k.owner, k.ownerFound = inBackoff, true
-		}
-	})
+	return x.backlog.AuditTimers(x.Audit, func(r segment.Record) { x.locks.Found(lockName(r), parking.InBackoff) })
 }
 
 // checkLocks checks each stored lock. In the repair target, one whose owner is lost passes on.
 func (x *auditor) checkLocks() error {
-	var wrong int
-	for _, k := range x.locks {
-		if !k.ownerFound || k.parked != k.counted {
-			wrong++
-		}
-	}
-	found, counted := int64(len(x.locks)), x.backlog.Count(spec.StoredKeyLocks)
-	if (wrong > 0 || found != counted) && !x.Explained() {
-		x.Note(audit.About(x.Source, "it counts %d keys whose messages wait, and has %d, of which %d do not match their messages", counted, found, wrong))
-	}
-	b := x.target
-	if b == nil {
+	if x.locks.Check(); x.target == nil {
 		return nil
 	}
-	b.SetCount(spec.StoredKeyLocks, found)
-	for _, key := range slices.Sorted(maps.Keys(x.locks)) {
-		if k := x.locks[key]; k.ownerFound {
-			b.saveLock(key, &k.storedLock)
-		} else {
-			b.passStoredLock(key, &k.storedLock, nil)
-		}
-		if err := x.Advance(0); err != nil {
-			return err
-		}
-	}
-	return nil
+	return x.locks.Restore(&x.target.lot, func(key string, k *parking.Lock) { x.target.passStoredLock(key, k, nil) })
 }

@@ -20,9 +20,11 @@ import (
 	"iter"
 	"sync"
 
+	"github.com/millrace/millrace/internal/alarm"
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/destination"
 	"github.com/millrace/millrace/internal/heap"
+	"github.com/millrace/millrace/internal/parking"
 	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/segment"
 )
@@ -44,19 +46,20 @@ type Backlog struct {
 	noTenant      tenant
 	limitsTenants bool
 	resting       heap.Heap[*tenant] // by the steady clock
-	restAlarm     core.Alarm
+	restAlarm     alarm.Alarm
 	shown         List      // until a call for a rate limiter has counted its batch
 	shownOf       []*tenant // against whose limits those count
 	pausedKeys    map[spec.Scope]*List
 
 	deferred                  spec.Amount
 	backoffs, letters         heap.Heap[*Deferral]
-	backoffAlarm, letterAlarm core.Alarm
-	unpinAlarm, stallAlarm    core.Alarm
+	backoffAlarm, letterAlarm alarm.Alarm
+	unpinAlarm, stallAlarm    alarm.Alarm
 	warnedDisk                bool
 
 	leased   spec.Amount
-	locks    keyLocks
+	locks    map[string]*memoryLock
+	lot      parking.Lot
 	copiedAt int64      // the checkpoint that will store the last copy it made of a message
 	loading  sync.Mutex // held by the receiver that is reading a block
 }
@@ -85,11 +88,12 @@ func (b *Backlog) Init(n *core.Entity, owner Owner, common *Common) {
 	b.Destination.Init(n, owner)
 	b.owner, b.common, b.noTenant.backlog = owner, common, b
 	b.byIndex, b.tenants, b.pausedKeys = map[int]*Log{}, map[string]*tenant{}, map[spec.Scope]*List{}
-	b.restAlarm.InitSteady(c, b.endRests)
-	b.backoffAlarm.Init(c, b.endBackoffs)
-	b.letterAlarm.Init(c, owner.SendLetters)
-	b.unpinAlarm.Init(c, b.unpinRest)
-	b.stallAlarm.Init(c, func(int64) { b.listAll() })
+	b.lot = parking.NewLot(n)
+	b.restAlarm.InitSteady(c.Alarms(), b.endRests)
+	b.backoffAlarm.Init(c.Alarms(), b.endBackoffs)
+	b.letterAlarm.Init(c.Alarms(), owner.SendLetters)
+	b.unpinAlarm.Init(c.Alarms(), b.unpinRest)
+	b.stallAlarm.Init(c.Alarms(), func(int64) { b.listAll() })
 	n.HurryOnCatchUp(&b.backoffAlarm, &b.restAlarm)
 }
 
@@ -117,7 +121,7 @@ func (b *Backlog) Destroy(gone iter.Seq[*Message]) {
 	b.Destination.Destroy()
 	b.forgetIdle(gone)
 	delete(b.common.wasteful, b)
-	for _, a := range []*core.Alarm{&b.restAlarm, &b.backoffAlarm, &b.letterAlarm, &b.stallAlarm, &b.unpinAlarm} {
+	for _, a := range []*alarm.Alarm{&b.restAlarm, &b.backoffAlarm, &b.letterAlarm, &b.stallAlarm, &b.unpinAlarm} {
 		a.Stop()
 	}
 }

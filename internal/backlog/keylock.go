@@ -5,20 +5,16 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/internal/parking"
 	"github.com/millrace/millrace/segment"
 )
 
-// keyLocks is the state of OrderByKey. A key that has a message out is locked.
+// With OrderByKey, a key that has a message out is locked.
 //
 // A lock in memory costs no write: its messages are unsettled, so a restart reads them
 // again in the same order. Once its owner or its first waiters have been copied to the store,
-// the key has a stored lock as well (storedlock.go), which says who the owner is. Within a
+// the key has a stored lock as well (package parking), which says who the owner is. Within a
 // priority, the waiters in the store come before those in memory.
-type keyLocks struct {
-	inMemory map[string]*memoryLock
-	stored   map[string]*storedLock // a cache, complete while it is as long as spec.StoredKeyLocks
-	warm     bool                   // the cache has been filled from the store
-}
 
 // memoryLock is the message that owns a key, and those that wait for it.
 type memoryLock struct {
@@ -55,16 +51,16 @@ func (m *Message) lockKey() bool {
 	if key == "" || m.lock != nil {
 		return true
 	}
-	k, stored := b.locks.inMemory[key], b.storedLock(key)
+	k, stored := b.locks[key], b.lot.Lock(key)
 	if k == nil {
-		if b.locks.inMemory == nil {
-			b.locks.inMemory = map[string]*memoryLock{}
+		if b.locks == nil {
+			b.locks = map[string]*memoryLock{}
 		}
 		k = b.common.freeLocks.get()
-		k.key, b.locks.inMemory[key] = key, k
+		k.key, b.locks[key] = key, k
 	}
 	m.lock = k
-	if k.owner == nil && (stored == nil || stored.owner == m.Position()) || m.preempt(stored) {
+	if k.owner == nil && (stored == nil || stored.Owner == m.Position()) || m.preempt(stored) {
 		k.owner = m
 		return true
 	}
@@ -75,7 +71,7 @@ func (m *Message) lockKey() bool {
 
 // preempt takes the lock from an owner of lower priority that has never been handed out, and
 // reports whether there was one.
-func (m *Message) preempt(stored *storedLock) bool {
+func (m *Message) preempt(stored *parking.Lock) bool {
 	k := m.lock
 	old := k.owner
 	switch {
@@ -94,7 +90,7 @@ func (m *Message) preempt(stored *storedLock) bool {
 // placeAmong returns where m belongs in a list that is in order of delivery.
 func (m *Message) placeAmong(list []*Message) int {
 	at, own := len(list), m.rank()
-	for at > 0 && own.before(list[at-1].rank()) {
+	for at > 0 && own.Before(list[at-1].rank()) {
 		at--
 	}
 	return at
@@ -120,7 +116,7 @@ func (k *memoryLock) removeWaiter(at int) *Message {
 
 // spill parks the first waiter if memory is short and the disk is not. The one waiter of a key's
 // own lane stays, since it is what keeps that lane from being read.
-func (k *memoryLock) spill(stored *storedLock) {
+func (k *memoryLock) spill(stored *parking.Lock) {
 	first := k.waiters[0]
 	b, r := first.Log.backlog, first.Ref()
 	if !b.memoryIsShort(1) || first.Log.lane.Kind == keyLane || k.owner != nil && k.owner.Gone ||
@@ -132,20 +128,20 @@ func (k *memoryLock) spill(stored *storedLock) {
 	}
 	k.removeWaiter(0)
 	r.park(k.key, stored)
-	b.saveLock(k.key, stored)
+	b.lot.Save(k.key, stored)
 	k.freeIfUnused(b)
 }
 
 func (k *memoryLock) own(b *Backlog) {
 	if !k.owned {
 		k.key, k.owned = strings.Clone(k.key), true
-		b.locks.inMemory[k.key] = k
+		b.locks[k.key] = k
 	}
 }
 
 func (k *memoryLock) freeIfUnused(b *Backlog) {
 	if k.owner == nil && len(k.waiters) == 0 {
-		delete(b.locks.inMemory, k.key)
+		delete(b.locks, k.key)
 		*k = memoryLock{}
 		b.common.freeLocks.put(k)
 	}
@@ -159,18 +155,18 @@ func (m *Message) unlockKey() {
 		return
 	}
 	m.lock = nil
-	stored, owned := b.storedLock(k.key), k.owner == m
+	stored, owned := b.lot.Lock(k.key), k.owner == m
 	if owned {
 		k.owner = nil
 	} else {
 		k.removeWaiter(slices.Index(k.waiters, m))
 	}
-	if stored == nil && owned || stored != nil && stored.owner == m.Position() {
+	if stored == nil && owned || stored != nil && stored.Owner == m.Position() {
 		b.passLock(k.key, k, stored)
 		return
 	}
 	if owned { // it was a job that had gone, and the stored lock has passed on already
-		if i := slices.IndexFunc(k.waiters, func(w *Message) bool { return w.Position() == stored.owner }); i >= 0 {
+		if i := slices.IndexFunc(k.waiters, func(w *Message) bool { return w.Position() == stored.Owner }); i >= 0 {
 			k.promote(i)
 		}
 	}
@@ -183,7 +179,7 @@ func (k *memoryLock) promote(at int) {
 }
 
 // passLock gives a key whose owner has left to its next message. Either lock may be nil.
-func (b *Backlog) passLock(key string, k *memoryLock, stored *storedLock) {
+func (b *Backlog) passLock(key string, k *memoryLock, stored *parking.Lock) {
 	var next *Message
 	if k != nil && k.owner == nil && len(k.waiters) > 0 {
 		next = k.waiters[0]
@@ -199,21 +195,21 @@ func (b *Backlog) passLock(key string, k *memoryLock, stored *storedLock) {
 }
 
 // storeLock records in the store where the owner of m's key is, which is m.
-func (m *Message) storeLock(owner Position) *storedLock {
+func (m *Message) storeLock(owner Position) *parking.Lock {
 	b, key := m.Log.backlog, m.lock.key
-	stored := b.storedLock(key)
+	stored := b.lot.Lock(key)
 	if stored == nil {
-		stored = b.newStoredLock(key)
+		stored = b.lot.NewLock(key)
 	}
-	stored.owner, stored.preemptible = owner, owner != inBackoff && !m.wasLeased && !m.Log.IsRedelivery()
-	b.saveLock(key, stored)
+	stored.Owner, stored.Preemptible = owner, owner != parking.InBackoff && !m.wasLeased && !m.Log.IsRedelivery()
+	b.lot.Save(key, stored)
 	return stored
 }
 
 // forgetIdle drops from memory every message that is not leased. Those that are, and those given, which
 // have gone and still run, get locks with no waiters.
 func (b *Backlog) forgetIdle(gone iter.Seq[*Message]) {
-	b.locks = keyLocks{warm: true}
+	b.locks, b.lot = nil, parking.NewLot(b.Entity)
 	for _, l := range b.logs {
 		l.lane.waiters = 0
 		for m := l.oldest; m != nil; {

@@ -5,11 +5,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/log"
 	"github.com/millrace/millrace/internal/op"
 	"github.com/millrace/millrace/internal/sketch"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/stored"
 )
 
 // lane is a main log, and a redelivery log for the messages that come back from the store.
@@ -28,9 +28,9 @@ type lane struct {
 	level            *level
 	main, redelivery *Log // the second is made when it is first needed
 
-	core.Lane         // zero unless it is bound to a tenant or a key
-	tenant    *tenant // whose messages all of these are, or nil
-	open      bool
+	stored.Lane         // zero unless it is bound to a tenant or a key
+	tenant      *tenant // whose messages all of these are, or nil
+	open        bool
 
 	successors []*lane          // that have yet to open, by After
 	keyLanes   map[string]*lane // below it
@@ -163,7 +163,7 @@ func (b *Backlog) laneFor(priority uint8, name string) *lane {
 		bind = v.shared.busy.Busy(name, read, end, busyTenant, maxBoundLanes)
 	}
 	if bind {
-		if n := b.bindSpare(v.shared, core.Lane{Kind: tenantLane, Priority: priority, Scope: spec.Scope{Tenant: name}}); n != nil {
+		if n := b.bindSpare(v.shared, stored.Lane{Kind: tenantLane, Priority: priority, Scope: spec.Scope{Tenant: name}}); n != nil {
 			return n
 		}
 	}
@@ -176,7 +176,7 @@ func (n *lane) laneForKey(key string) *lane {
 		return below
 	}
 	if read, end := n.progress(); n.tenant != nil && n.busy.Busy(key, read, end, busyKey, watchedKeys) {
-		return cmp.Or(n.main.backlog.bindSpare(n, core.Lane{Kind: keyLane, Priority: n.level.priority, Scope: spec.Scope{Tenant: n.Tenant, Key: key}}), n)
+		return cmp.Or(n.main.backlog.bindSpare(n, stored.Lane{Kind: keyLane, Priority: n.level.priority, Scope: spec.Scope{Tenant: n.Tenant, Key: key}}), n)
 	}
 	return n
 }
@@ -193,7 +193,7 @@ func (n *lane) progress() (gone, taken int64) {
 func (b *Backlog) boundLanes() int { return b.spareLanes - len(b.unbound) }
 
 // bindSpare binds an unused lane to follow what its predecessor holds. It returns nil if there is none.
-func (b *Backlog) bindSpare(predecessor *lane, to core.Lane) *lane {
+func (b *Backlog) bindSpare(predecessor *lane, to stored.Lane) *lane {
 	for number := firstBoundLane + b.spareLanes; len(b.unbound) == 0; number++ {
 		if number == firstBoundLane+maxBoundLanes {
 			return nil
@@ -213,7 +213,7 @@ func (b *Backlog) bindSpare(predecessor *lane, to core.Lane) *lane {
 }
 
 // predecessor returns the lane that a binding follows, or nil.
-func (b *Backlog) predecessor(of core.Lane) *lane {
+func (b *Backlog) predecessor(of stored.Lane) *lane {
 	v := b.level(of.Priority)
 	switch t := b.tenants[of.Tenant]; {
 	case of.Kind == tenantLane:
@@ -229,7 +229,7 @@ func (b *Backlog) predecessor(of core.Lane) *lane {
 }
 
 // bind journals whose messages an unbound lane is to take, and reports whether that makes sense.
-func (n *lane) bind(to core.Lane) bool {
+func (n *lane) bind(to stored.Lane) bool {
 	b := n.main.backlog
 	before, spare := b.predecessor(to), slices.Index(b.unbound, n)
 	valid := to.Kind == tenantLane && to.Tenant != "" || to.Kind == keyLane && before != nil
@@ -255,7 +255,7 @@ func (n *lane) bind(to core.Lane) bool {
 	return true
 }
 
-func (n *lane) journal(to core.Lane) {
+func (n *lane) journal(to stored.Lane) {
 	b := n.main.backlog
 	entry := b.Core().Entry()
 	entry.Add(op.BindLane, int64(n.main.ID), int64(to.Kind), int64(to.Priority), to.After)
@@ -279,7 +279,7 @@ func (n *lane) unbind() bool {
 	if n.above != nil {
 		delete(n.above.keyLanes, n.Key)
 	}
-	n.journal(core.Lane{})
+	n.journal(stored.Lane{})
 	t.lanes, b.unbound = slices.DeleteFunc(t.lanes, isThis), append(b.unbound, n)
 	n.tenant, n.above, n.in, n.open, n.busy = nil, nil, &n.level.turns, true, sketch.Sketch{}
 	t.review()

@@ -9,6 +9,7 @@ import (
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/heap"
 	"github.com/millrace/millrace/internal/job"
+	"github.com/millrace/millrace/internal/parking"
 	"github.com/millrace/millrace/internal/quarantine"
 	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/segment"
@@ -154,7 +155,7 @@ func (m *Message) GiveBack() {
 		m.Log.returned.Set(&m.Node, m.offset)
 	} else if !m.Node.Queued() {
 		s.heldTurns++
-		m.Log.returned.Set(&m.Node, 1<<offsetBits+s.heldTurns)
+		m.Log.returned.Set(&m.Node, 1<<parking.OffsetBits+s.heldTurns)
 	}
 	m.Log.Shown()
 }
@@ -163,7 +164,7 @@ func (m *Message) GiveBack() {
 func (m *Message) Attempts() int { return m.Record.Attempts() + m.Spent }
 
 // Position is where m is.
-func (m *Message) Position() Position { return Position{m.Log.Index(), m.offset} }
+func (m *Message) Position() Position { return Position{Log: m.Log.Index(), Offset: m.offset} }
 
 // copy returns the record with the attempts written into it.
 func (m *Message) copy() segment.Record {
@@ -200,33 +201,14 @@ func (b *Backlog) unpinRest(now int64) {
 }
 
 // Position is where a message is, or was, in a queue.
-type Position struct {
-	Log    int
-	Offset int64
+type Position = parking.Position
+
+// Rank is that of the message at an offset.
+func (l *Log) Rank(offset int64) parking.Rank {
+	return parking.Rank{Class: 2*int(l.Priority()) + l.Index()&1, Order: int64(l.lane.Kind)<<parking.OffsetBits | offset}
 }
 
-// rank is a message's place in the order of delivery, among those of its key or its tenant.
-type rank struct {
-	class int   // its priority, doubled, plus one in a redelivery log; the higher goes first
-	order int64 // the kind of its lane, and then its offset
-}
-
-const (
-	classes    = 512
-	offsetBits = 61
-)
-
-func (l *Log) rank(offset int64) rank {
-	return rank{2*int(l.Priority()) + l.Index()&1, int64(l.lane.Kind)<<offsetBits | offset}
-}
-
-func (m *Message) rank() rank { return m.Log.rank(m.offset) }
-
-func (r rank) offset() int64 { return r.order & (1<<offsetBits - 1) }
-
-func (r rank) before(o rank) bool {
-	return r.class > o.class || r.class == o.class && r.order < o.order
-}
+func (m *Message) rank() parking.Rank { return m.Log.Rank(m.offset) }
 
 // List is messages that are withheld: in memory, and out of the order of delivery for a while.
 type List []*Message

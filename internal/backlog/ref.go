@@ -9,6 +9,7 @@ import (
 	"github.com/millrace/millrace/internal/destination"
 	"github.com/millrace/millrace/internal/keys"
 	"github.com/millrace/millrace/internal/log"
+	"github.com/millrace/millrace/internal/parking"
 	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/internal/store"
 	"github.com/millrace/millrace/internal/wire"
@@ -28,6 +29,7 @@ type Ref struct {
 	justRead  bool // the message is in none of the places where one waits
 }
 
+// Ref refers to m.
 func (m *Message) Ref() Ref {
 	return Ref{Log: m.Log, Offset: m.offset, Record: m.Record, BodyBytes: m.BodyBytes, Message: m, bare: m.bare}
 }
@@ -52,8 +54,10 @@ func (r *Ref) Load() error {
 	return err
 }
 
-func (r Ref) Position() Position { return Position{r.Log.Index(), r.Offset} }
+// Position is where the message is.
+func (r Ref) Position() Position { return Position{Log: r.Log.Index(), Offset: r.Offset} }
 
+// Leased reports whether it is in flight.
 func (r Ref) Leased() bool { return r.Message != nil && r.Message.Token != 0 }
 
 // Refresh finds the message again after others may have changed the queue, and
@@ -183,7 +187,7 @@ func (l *Log) parkedIn(from, to int64, limit int) (refs []Ref, err error) {
 	if b.Count(spec.Parked) == 0 || from >= to || l.parked == 0 && l.isSpare() && b.Writable() == nil {
 		return nil, nil
 	}
-	rows, _, err := store.Page(b.Core().Keys(), b.parkedRow(Position{l.Index(), from}), b.parkedRow(Position{l.Index(), to}), limit)
+	rows, _, err := store.Page(b.Core().Keys(), b.lot.Row(Position{Log: l.Index(), Offset: from}), b.lot.Row(Position{Log: l.Index(), Offset: to}), limit)
 	for _, row := range rows {
 		r := destination.WholeRecord(row.Value)
 		if r == nil {
@@ -211,10 +215,10 @@ func (r Ref) Remove(outcome spec.Counter) (t Tries, removed bool) {
 		return t, true
 	}
 	key := b.keyOf(r.Record)
-	k := b.storedLock(key)
+	k := b.lot.Lock(key)
 	if k != nil {
 		b.unpark(key, k, r.Position(), r.Record)
-		b.saveLock(key, k)
+		b.lot.Save(key, k)
 		b.Add(outcome, 1)
 	}
 	return t, k != nil
@@ -238,15 +242,59 @@ func (b *Backlog) HoldsAt(at Position) (found bool, err error) {
 	case !l.isSettled(at.Offset):
 		found = true
 	case b.Count(spec.Parked) > 0:
-		_, found, err = b.Core().Keys().Get(b.parkedRow(at))
+		_, found, err = b.Core().Keys().Get(b.lot.Row(at))
 	}
 	return found, core.Classify(err)
 }
 
 // Shelf is the log's place in the order of browsing: by class, by kind of lane, and by index.
 func (l *Log) Shelf() int {
-	return ((classes-1-l.rank(0).class)*(keyLane+1)+int(l.lane.Kind))*maxLogs + l.Index()
+	return ((parking.Classes-1-l.Rank(0).Class)*(keyLane+1)+int(l.lane.Kind))*maxLogs + l.Index()
 }
 
 // HasShelf reports whether a log has had that place in the order of browsing.
 func (b *Backlog) HasShelf(shelf int) bool { return b.byIndex[shelf%maxLogs] != nil }
+
+// OldestReady returns the first message that is neither leased nor deferred, and may read it. The caller
+// removes it, or calls PutBack.
+func (l *Log) OldestReady() (Ref, bool) {
+	b, m := l.backlog, l.oldest
+	for m != nil && (m.Token != 0 || l.deferred[m.offset] != nil) {
+		m = m.next
+	}
+	before := min(l.nextUnsettled(l.cursor.Offset()), l.Next)
+	if m != nil {
+		before = m.offset
+	}
+	parked, err := l.parkedIn(0, before, 1)
+	b.Core().Fail(err)
+	if len(parked) > 0 {
+		return parked[0], true
+	}
+	if m != nil {
+		return m.Ref(), true
+	}
+	for l.skipSettled(); m == nil && l.cursor.Offset() < l.Next && b.Core().Failure() == nil; l.skipSettled() {
+		if !l.cursor.Loaded() {
+			if err := l.load(nil); err != nil {
+				b.PassOver(l.lose(err))
+			}
+		} else if m = l.Read(); m != nil && l.deferred[m.offset] != nil {
+			m.ResumeDeferral()
+			m = nil
+		}
+	}
+	if m == nil {
+		return Ref{}, false
+	}
+	r := m.Ref()
+	r.justRead = true
+	return r, true
+}
+
+// PutBack leaves in the queue a message that OldestReady has returned.
+func (r Ref) PutBack() {
+	if r.justRead {
+		r.Message.GiveBack()
+	}
+}

@@ -9,6 +9,7 @@ import (
 	"github.com/millrace/millrace/internal/offsets"
 	"github.com/millrace/millrace/internal/op"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/stored"
 	"github.com/millrace/millrace/internal/wire"
 )
 
@@ -44,14 +45,14 @@ func (l *Log) PlanCheckpoint() *log.Change {
 }
 
 // Save implements core.Owner.
-func (b *Backlog) Save(s *core.State) {
+func (b *Backlog) Save(s *stored.State) {
 	b.Destination.Save(s)
 	for _, l := range b.logs {
 		s.Logs = append(s.Logs, l.save())
 	}
 }
 
-func (l *Log) save() core.LogState {
+func (l *Log) save() stored.LogState {
 	if l.settledEnd <= l.Start {
 		l.settled = offsets.Set{}
 	} else {
@@ -61,13 +62,13 @@ func (l *Log) save() core.LogState {
 	s.Settled = l.settled.AppendBinary(nil)
 	maps.DeleteFunc(l.tried, func(offset int64, _ Tries) bool { return l.isSettled(offset) })
 	for offset, t := range l.tried {
-		s.Attempts = append(s.Attempts, core.Attempts{Offset: offset, Spent: t.Spent, Ended: t.Ended, Cause: t.Cause})
+		s.Attempts = append(s.Attempts, stored.Attempts{Offset: offset, Spent: t.Spent, Ended: t.Ended, Cause: t.Cause})
 	}
 	if l.newest != nil {
 		s.TriedBefore = l.newest.offset + 1
 	}
 	for _, m := range l.unusual {
-		a := core.Attempts{Offset: m.offset, Spent: m.Spent, Ended: m.Ended, Cause: m.Cause}
+		a := stored.Attempts{Offset: m.offset, Spent: m.Spent, Ended: m.Ended, Cause: m.Cause}
 		if !m.wasLeased && m.Cause == "" {
 			a.Spent = -1
 		}
@@ -84,7 +85,7 @@ func (l *Log) save() core.LogState {
 }
 
 // Restore implements core.Owner.
-func (b *Backlog) Restore(s *core.State) error {
+func (b *Backlog) Restore(s *stored.State) error {
 	b.Destination.Restore(s)
 	for i := range s.Logs {
 		if saved := &s.Logs[i]; b.Log(saved.Index) == nil || b.LogAt(saved.Index).restore(saved) != nil {
@@ -101,7 +102,7 @@ func (b *Backlog) Restore(s *core.State) error {
 	return nil
 }
 
-func (l *Log) restore(saved *core.LogState) error {
+func (l *Log) restore(saved *stored.LogState) error {
 	err := l.Restore(saved)
 	if err == nil && len(saved.Settled) > 0 {
 		l.settled, err = offsets.Parse(saved.Settled)
@@ -146,11 +147,11 @@ func (b *Backlog) Apply(o *op.Op) bool {
 	case o.Code == op.EndAttempt && inLog:
 		l.endAttempt(x, nil, string(o.S[0]))
 	case o.Code == op.Defer && inLog && !l.isSettled(x):
-		l.restoreDeferral(core.Deferred{Offset: x, Due: y, Bytes: z, Reason: string(o.S[0])})
+		l.restoreDeferral(stored.Deferred{Offset: x, Due: y, Bytes: z, Reason: string(o.S[0])})
 	case o.Code == op.BindLane && x == 0:
 		return l.lane.unbind()
 	case o.Code == op.BindLane:
-		return l.lane.bind(core.Lane{Kind: uint8(x), Priority: uint8(y), After: z, Scope: spec.Scope{Tenant: string(o.S[0]), Key: string(o.S[1])}})
+		return l.lane.bind(stored.Lane{Kind: uint8(x), Priority: uint8(y), After: z, Scope: spec.Scope{Tenant: string(o.S[0]), Key: string(o.S[1])}})
 	case o.Code == op.Settle && inLog && spec.Counter(z).Valid():
 		l.settle(x, y, spec.Counter(z))
 	case o.Code == op.SettleRange && inLog && y <= l.Next:

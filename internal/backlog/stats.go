@@ -49,7 +49,7 @@ func (b *Backlog) Stats(s *spec.Stats, detail bool, lent func() Lent) {
 	s.Paused, s.Busiest = b.Paused(), b.busiest()
 	oldest, window := int64(spec.Never), lent()
 	for i, l := range b.logs {
-		if oldest = min(oldest, l.oldestTime(window, true)); i%logsAtOnce == logsAtOnce-1 {
+		if oldest = min(oldest, l.OldestTime(window, true)); i%logsAtOnce == logsAtOnce-1 {
 			_ = b.Core().Unlocked(func() {}) // the caller's own unlocking reports a failure
 			window = lent()
 		}
@@ -62,9 +62,9 @@ func (b *Backlog) Stats(s *spec.Stats, detail bool, lent func() Lent) {
 // logsAtOnce is how many logs Stats may read a block of before it lets others have the lock.
 const logsAtOnce = 128
 
-// oldestTime returns when the log's oldest message that is ready, or if so asked in flight, became
+// OldestTime returns when the log's oldest message that is ready, or if so asked in flight, became
 // ready, or spec.Never. It is a statistic, so it leaves out what cannot be read.
-func (l *Log) oldestTime(lent Lent, inFlight bool) int64 {
+func (l *Log) OldestTime(lent Lent, inFlight bool) int64 {
 	oldest, from := int64(spec.Never), l.Start
 	if parked, _ := l.parkedIn(0, l.Next, 1); len(parked) > 0 {
 		oldest = parked[0].Record.Appended()

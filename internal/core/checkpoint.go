@@ -9,6 +9,7 @@ import (
 	"github.com/millrace/millrace/internal/log"
 	"github.com/millrace/millrace/internal/op"
 	"github.com/millrace/millrace/internal/store"
+	"github.com/millrace/millrace/internal/stored"
 	"github.com/millrace/millrace/internal/wire"
 )
 
@@ -152,12 +153,12 @@ func (c *Core) checkpoint(closing bool) error {
 	if work.reclaim {
 		c.participant.BeforeReclaim()
 	}
-	stored, err := c.storeState(mark, closing)
+	saved, err := c.storeState(mark, closing)
 	if err != nil {
 		return err
 	}
 	c.checkpoints.waiters.WakeAll() // the memory is free already
-	for _, n := range stored {
+	for _, n := range saved {
 		if n.Usable() == nil && !c.config.Options.ReadOnly {
 			n.owner.AfterCheckpoint()
 		}
@@ -171,10 +172,10 @@ func (c *Core) checkpoint(closing bool) error {
 // storeState writes what has changed, and the mark from which to replay the rest.
 // The order is what makes it safe: segment files are synced, then the store takes
 // one atomic batch, and only then is anything older deleted or overwritten.
-func (c *Core) storeState(mark journal.Mark, closed bool) (stored []*Entity, err error) {
+func (c *Core) storeState(mark journal.Mark, closed bool) (saved []*Entity, err error) {
 	var changes []*log.Change
-	stored, c.checkpoints.dirty = c.checkpoints.dirty, nil
-	for _, n := range stored {
+	saved, c.checkpoints.dirty = c.checkpoints.dirty, nil
+	for _, n := range saved {
 		n.dirty = false
 		if !n.deleted {
 			c.keys.Set(keys.New(keys.State).Uint(n.id).String(), wire.Encode(n.State().Layout))
@@ -183,9 +184,9 @@ func (c *Core) storeState(mark journal.Mark, closed bool) (stored []*Entity, err
 			changes = append(changes, l.plan())
 		}
 	}
-	root := Root{Mark: mark, NextID: c.nextID, Closed: closed || c.config.Replicated, Format: op.Format, Sequence: c.entry.sequence}
+	root := stored.Root{Mark: mark, NextID: c.nextID, Closed: closed || c.config.Replicated, Format: op.Format, Sequence: c.entry.sequence}
 	root.Ceiling, root.Largest = c.budget.ceiling, c.disk.Largest
-	c.keys.Set(RootKey, wire.Encode(root.Layout))
+	c.keys.Set(stored.RootKey, wire.Encode(root.Layout))
 	frozen := c.keys.Freeze()
 	c.checkpoints.waiters.WakeAll() // there is room for keys again
 	if c.config.Replicate != nil {
@@ -202,7 +203,7 @@ func (c *Core) storeState(mark journal.Mark, closed bool) (stored []*Entity, err
 	}
 	c.keys.Thaw()
 	c.checkpoints.sequence = root.Sequence
-	return stored, nil
+	return saved, nil
 }
 
 // write stores a batch, which fill makes from changes to logs and whatever else. If that is a

@@ -60,7 +60,7 @@ func (c *Core) stop(reason error) {
 	c.err, c.refuses = reason, true
 	c.stopped.Store(&reason)
 	close(c.done)
-	c.chime.stop(c.done)
+	c.chime.Stop(c.done)
 	c.drain()
 	for _, l := range []*Waitlist{&c.checkpoints.waiters, &c.scheduler.catching, &c.workers.gone, &c.watchers} {
 		l.WakeAll()

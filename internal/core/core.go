@@ -29,6 +29,7 @@ import (
 
 	"golang.org/x/sys/cpu"
 
+	"github.com/millrace/millrace/internal/alarm"
 	"github.com/millrace/millrace/internal/datadir"
 	"github.com/millrace/millrace/internal/errs"
 	"github.com/millrace/millrace/internal/host"
@@ -92,7 +93,7 @@ type Core struct {
 	background sync.WaitGroup
 	sleepers   *sync.Pool // a pointer, since the runtime keeps a pool's memory for two collections
 
-	chime chime
+	chime turn.Chime
 
 	storing sync.Mutex // held by whoever writes to the store
 
@@ -128,6 +129,7 @@ func New(config Config, p Participant) (*Core, error) {
 	c.mu.Init()
 	c.refuses = c.passive
 	c.flusher.wake, c.scheduler.wake, c.checkpoints.wake = signal(), signal(), signal()
+	c.scheduler.alarms = alarm.NewSet(c.Clock(), func() { Signal(c.scheduler.wake) })
 	c.flusher.ended.L = &c.mu
 	if config.Replicate != nil {
 		c.flusher.outgoing = c.NewFeed(math.MaxInt)

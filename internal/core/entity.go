@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"log/slog"
 
+	"github.com/millrace/millrace/internal/alarm"
 	"github.com/millrace/millrace/internal/errs"
 	"github.com/millrace/millrace/internal/keys"
 	"github.com/millrace/millrace/internal/op"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/stored"
 	"github.com/millrace/millrace/internal/wire"
 )
 
@@ -29,7 +31,7 @@ type Entity struct {
 	dirty, deleted bool
 	whollyPaused   bool
 	paused         map[spec.Scope]bool
-	alarms         []*Alarm // see HurryOnCatchUp
+	alarms         []*alarm.Alarm // see HurryOnCatchUp
 
 	// required is the journal position that must be flushed before a reader sees all of
 	// the entity: that of the last move into a destination, or the last write to a table.
@@ -264,14 +266,14 @@ func (n *Entity) Remove() {
 }
 
 // State returns what a checkpoint stores of n. It shares memory with n.
-func (n *Entity) State() *State {
-	s := &State{Space: n.space, Counts: n.counts[:], Paused: n.Paused()}
+func (n *Entity) State() *stored.State {
+	s := &stored.State{Space: n.space, Counts: n.counts[:], Paused: n.Paused()}
 	n.owner.Save(s)
 	return s
 }
 
 // SetState reverses State, but for the subscriptions, which name other entities.
-func (n *Entity) SetState(s *State) error {
+func (n *Entity) SetState(s *stored.State) error {
 	n.space = s.Space
 	copy(n.counts[:], s.Counts)
 	for _, scope := range s.Paused {

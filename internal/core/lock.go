@@ -9,6 +9,7 @@ import (
 
 	"github.com/millrace/millrace/internal/errs"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/turn"
 )
 
 // A call takes the lock through View or Change, or takes it with Lock and gives it up
@@ -130,6 +131,25 @@ func (c *Core) Yield(ctx context.Context) (err error) {
 		return err
 	}
 	return c.AwaitMemory(ctx)
+}
+
+// Acquire takes s, unless ctx ends or the broker stops first. The caller does not hold
+// the Core's lock.
+func (c *Core) Acquire(ctx context.Context, s *turn.Semaphore) error {
+	if acquired, err := s.Acquire(ctx, c.Done); acquired || err != nil {
+		return err
+	}
+	return c.Err()
+}
+
+// AcquireSoon is Acquire that gives up after a second or two.
+func (c *Core) AcquireSoon(ctx context.Context, s *turn.Semaphore) (acquired bool, err error) {
+	for i := 0; i < 2 && !acquired && err == nil; i++ {
+		if acquired, err = s.Acquire(ctx, c.chime.Next); !acquired && err == nil {
+			err = c.Err()
+		}
+	}
+	return acquired, err
 }
 
 // Pace has long work on an entity yield the lock now and then. Short work is one entry.

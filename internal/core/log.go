@@ -6,6 +6,7 @@ import (
 	"github.com/millrace/millrace/internal/log"
 	"github.com/millrace/millrace/internal/op"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/stored"
 	"github.com/millrace/millrace/internal/wire"
 	"github.com/millrace/millrace/segment"
 )
@@ -212,10 +213,12 @@ func (l *Log) NearEnd(offset int64) bool {
 }
 
 // State returns this package's part of what a checkpoint stores of the log.
-func (l *Log) State() LogState { return LogState{Index: l.index, Offsets: wire.Encode(l.Layout)} }
+func (l *Log) State() stored.LogState {
+	return stored.LogState{Index: l.index, Offsets: wire.Encode(l.Layout)}
+}
 
 // Restore reverses State.
-func (l *Log) Restore(s *LogState) error {
+func (l *Log) Restore(s *stored.LogState) error {
 	if wire.Decode(s.Offsets, l.Layout) != nil || l.Start < 0 || l.Start > l.Next {
 		return wire.ErrMalformed
 	}

@@ -3,6 +3,7 @@ package core
 import (
 	"github.com/millrace/millrace/internal/op"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/stored"
 	"github.com/millrace/millrace/internal/wire"
 )
 
@@ -19,8 +20,8 @@ type Owner interface {
 	Configure(old *spec.Spec)
 
 	// Save fills in what only the owner knows of the entity's state, and Restore reads it.
-	Save(*State)
-	Restore(*State) error
+	Save(*stored.State)
+	Restore(*stored.State) error
 
 	// Apply replays an operation that only the owner knows, and reports whether it made
 	// sense. If the operation is about a log, Log has returned that.
@@ -47,10 +48,10 @@ func (NoLogs) Log(int) *Log { return nil }
 func (NoLogs) Configure(*spec.Spec) {}
 
 // Save implements Owner.
-func (NoLogs) Save(*State) {}
+func (NoLogs) Save(*stored.State) {}
 
 // Restore implements Owner.
-func (NoLogs) Restore(s *State) error {
+func (NoLogs) Restore(s *stored.State) error {
 	if len(s.Logs) > 0 {
 		return wire.ErrMalformed
 	}

@@ -6,11 +6,12 @@ import (
 	"github.com/millrace/millrace/internal/journal"
 	"github.com/millrace/millrace/internal/log"
 	"github.com/millrace/millrace/internal/op"
+	"github.com/millrace/millrace/internal/stored"
 	"github.com/millrace/millrace/internal/vfs"
 )
 
 // Resume goes on from the checkpoint that has a root.
-func (c *Core) Resume(root Root) {
+func (c *Core) Resume(root stored.Root) {
 	c.nextID, c.entry.sequence = max(c.nextID, root.NextID), root.Sequence
 	c.budget.ceiling, c.disk.Largest = root.Ceiling, root.Largest
 	c.entry.reset()

@@ -6,11 +6,13 @@ package destination
 import (
 	"fmt"
 
+	"github.com/millrace/millrace/internal/alarm"
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/dedup"
 	"github.com/millrace/millrace/internal/errs"
 	"github.com/millrace/millrace/internal/op"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/stored"
 	"github.com/millrace/millrace/segment"
 )
 
@@ -21,9 +23,9 @@ type Destination struct {
 
 	timers   timers
 	ids      dedup.Window
-	idsAlarm core.Alarm
+	idsAlarm alarm.Alarm
 
-	undeclared core.Alarm // set while it awaits its declaration
+	undeclared alarm.Alarm // set while it awaits its declaration
 }
 
 // Rules is the topic or queue that embeds a Destination.
@@ -76,9 +78,9 @@ type Total struct {
 // Init readies d.
 func (d *Destination) Init(n *core.Entity, rules Rules) {
 	d.Entity, d.Rules = n, rules
-	d.timers.alarm.Init(n.Core(), d.fireTimers)
-	d.idsAlarm.Init(n.Core(), d.expireIDs)
-	d.undeclared.InitSteady(n.Core(), func(int64) { d.review() })
+	d.timers.alarm.Init(n.Core().Alarms(), d.fireTimers)
+	d.idsAlarm.Init(n.Core().Alarms(), d.expireIDs)
+	d.undeclared.InitSteady(n.Core().Alarms(), func(int64) { d.review() })
 	n.HurryOnCatchUp(&d.timers.alarm)
 }
 
@@ -123,10 +125,10 @@ func (d *Destination) Arrive(r segment.Record, durable bool) {
 }
 
 // Save fills in d's part of its entity's state.
-func (d *Destination) Save(s *core.State) { s.IDs = d.ids }
+func (d *Destination) Save(s *stored.State) { s.IDs = d.ids }
 
 // Restore reverses Save.
-func (d *Destination) Restore(s *core.State) {
+func (d *Destination) Restore(s *stored.State) {
 	d.changeIDs(func() { d.ids = s.IDs })
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/millrace/millrace/internal/alarm"
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/keys"
 	"github.com/millrace/millrace/internal/spec"
@@ -69,7 +70,7 @@ func (d *Destination) MustGet(key string) segment.Record {
 
 // timers is what a destination keeps of its timers in memory.
 type timers struct {
-	alarm  core.Alarm
+	alarm  alarm.Alarm
 	from   string // no timer is before this key; it saves stepping over deleted ones
 	pauses int
 

@@ -16,6 +16,7 @@ import (
 	"github.com/millrace/millrace/internal/quarantine"
 	"github.com/millrace/millrace/internal/queue"
 	"github.com/millrace/millrace/internal/topic"
+	"github.com/millrace/millrace/internal/turn"
 	"github.com/millrace/millrace/internal/window"
 	"github.com/millrace/millrace/segment"
 )
@@ -28,7 +29,7 @@ type Engine struct {
 	files     []io.Closer // the store, and then the directory's lock
 	closeOnce sync.Once
 
-	txLock  *core.Semaphore // held by the transaction that is running
+	txLock  *turn.Semaphore // held by the transaction that is running
 	changes changes         // of that transaction
 
 	// The core's lock guards these.
@@ -42,7 +43,7 @@ type Engine struct {
 // Assemble returns an engine that holds only the default exchange. It writes nothing, and
 // runs no goroutine.
 func Assemble(config core.Config) (e *Engine, err error) {
-	e = &Engine{txLock: core.NewSemaphore(), requests: map[string]chan<- segment.Record{}}
+	e = &Engine{txLock: turn.NewSemaphore(), requests: map[string]chan<- segment.Record{}}
 	if e.core, err = core.New(config, participant{e}); err != nil {
 		return nil, err
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/millrace/millrace/internal/journal"
 	"github.com/millrace/millrace/internal/op"
 	"github.com/millrace/millrace/internal/store"
+	"github.com/millrace/millrace/internal/stored"
 	"github.com/millrace/millrace/internal/vfs"
 )
 
@@ -112,7 +113,7 @@ func openFiles(config *core.Config) (files []io.Closer, exists bool, err error) 
 // begin recovers, and begins a new epoch of the journal with a checkpoint in the present
 // format. That is all that a migration takes, since a checkpoint names its own format.
 func (e *Engine) begin(config core.Config, exists bool) error {
-	root, found, err := core.ReadRoot(config.Store)
+	root, found, err := stored.ReadRoot(config.Store)
 	if err == nil && !found && exists {
 		err = fmt.Errorf("%w: it holds no checkpoint", store.ErrCorrupt)
 	}
@@ -146,7 +147,7 @@ func (e *Engine) begin(config core.Config, exists bool) error {
 
 // recover loads the last checkpoint and replays the journal after it. It changes
 // nothing on disk.
-func (e *Engine) recover(config core.Config, root core.Root) error {
+func (e *Engine) recover(config core.Config, root stored.Root) error {
 	latest, err := journal.ReadLatest(config.Files, config.Dir)
 	if err == nil {
 		err = root.CheckIsLatest(latest)

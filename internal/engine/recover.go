@@ -14,6 +14,7 @@ import (
 	"github.com/millrace/millrace/internal/op"
 	"github.com/millrace/millrace/internal/routing"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/stored"
 	"github.com/millrace/millrace/internal/topic"
 	"github.com/millrace/millrace/internal/wire"
 )
@@ -43,7 +44,7 @@ func (e *Engine) Declarations() (all []Stored, err error) {
 }
 
 // Load builds the catalog from the checkpoint that has a root.
-func (e *Engine) Load(root core.Root) error {
+func (e *Engine) Load(root stored.Root) error {
 	e.core.Resume(root)
 	defer e.core.Abandon() // restoring an entity may note operations
 	all, err := e.Declarations()
@@ -67,7 +68,7 @@ func (e *Engine) Load(root core.Root) error {
 
 // Restore gives n the state that a checkpoint has stored.
 func (n *Entity) Restore(value []byte) error {
-	var state core.State
+	var state stored.State
 	if err := wire.Decode(value, state.Layout); err != nil {
 		return err
 	}

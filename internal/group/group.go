@@ -8,12 +8,14 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/millrace/millrace/internal/alarm"
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/deadletter"
 	"github.com/millrace/millrace/internal/errs"
 	partitioner "github.com/millrace/millrace/internal/partition"
 	"github.com/millrace/millrace/internal/quarantine"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/stored"
 	"github.com/millrace/millrace/internal/topic"
 	"github.com/millrace/millrace/internal/window"
 )
@@ -34,14 +36,14 @@ type Group struct {
 	// next Poll or Stats, or by the alarm if a Poll is waiting.
 	unbalanced  bool
 	polling     int
-	rebalancing core.Alarm
+	rebalancing alarm.Alarm
 }
 
 // New makes n a group.
 func New(n *core.Entity, deadLetters deadletter.Sender, gate *quarantine.Gate, windows *window.Set) *Group {
 	g := &Group{Entity: n, deadLetters: deadLetters, gate: gate, windows: windows}
 	g.Subscriber.Init(n, false, g.attach)
-	g.rebalancing.Init(n.Core(), func(int64) { g.balance() })
+	g.rebalancing.Init(n.Core().Alarms(), func(int64) { g.balance() })
 	return g
 }
 
@@ -208,11 +210,11 @@ func (g *Group) WakeAll() {
 }
 
 // Save implements core.Owner.
-func (g *Group) Save(s *core.State) {
+func (g *Group) Save(s *stored.State) {
 	g.Subscriber.Save(s)
 	for c := range g.Subscriber.Cursors {
 		if p := partitionOf(c); p.handled > p.Committed() {
-			s.Handled = append(s.Handled, core.Handled{Log: c.Partition().ID, End: p.handled})
+			s.Handled = append(s.Handled, stored.Handled{Log: c.Partition().ID, End: p.handled})
 		}
 	}
 }

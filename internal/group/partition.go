@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/millrace/millrace/internal/alarm"
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/errs"
 	"github.com/millrace/millrace/internal/quarantine"
@@ -23,7 +24,7 @@ type partition struct {
 	assignment       *Assignment
 	owner, nextOwner *Member
 
-	backoff core.Alarm // set while a failed record waits for its next attempt
+	backoff alarm.Alarm // set while a failed record waits for its next attempt
 	failed  failures
 	handled int64            // handlers hold the uncommitted records before this offset
 	pass    *quarantine.Pass // while one of those has been through a crash
@@ -52,7 +53,7 @@ type Polled struct {
 
 func (g *Group) attach(c *topic.Cursor) topic.CursorOwner {
 	p := &partition{Cursor: c, group: g}
-	p.backoff.Init(g.Core(), func(int64) { p.Wake() })
+	p.backoff.Init(g.Core().Alarms(), func(int64) { p.Wake() })
 	return p
 }
 

@@ -9,6 +9,7 @@ package quarantine
 import (
 	"time"
 
+	"github.com/millrace/millrace/internal/alarm"
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/spec"
 )
@@ -82,7 +83,7 @@ type Pass struct {
 	gate    *Gate
 	handled Risk // None unless a handler holds it
 	fresh   bool
-	lapse   core.Alarm
+	lapse   alarm.Alarm
 }
 
 // How long a pass stays fresh.
@@ -99,7 +100,7 @@ func (g *Gate) Enter(r Risk, forHandler bool) *Pass {
 	}
 	g.fresh, g.alone = g.fresh+1, r.Alone()
 	g.handled[p.handled]++
-	p.lapse.InitSteady(g.core, func(int64) { p.expire() })
+	p.lapse.InitSteady(g.core.Alarms(), func(int64) { p.expire() })
 	p.lapse.Set(spec.Later(g.core.Clock().Steady(), lasts))
 	return p
 }

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/millrace/millrace/internal/alarm"
 	"github.com/millrace/millrace/internal/backlog"
-	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/quarantine"
 	"github.com/millrace/millrace/internal/spec"
 )
@@ -16,7 +16,7 @@ type detention struct {
 
 	// For a lone consumer's sake, no message of the same priority overtakes those that are
 	// detained while this is set.
-	keepOrder core.Alarm
+	keepOrder alarm.Alarm
 }
 
 const keepOrderFor = time.Second

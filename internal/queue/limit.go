@@ -3,7 +3,6 @@ package queue
 import (
 	"fmt"
 
-	"github.com/millrace/millrace/internal/backlog"
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/deadletter"
 	"github.com/millrace/millrace/internal/destination"
@@ -59,13 +58,13 @@ func (q *Queue) dropOverflow() {
 	}
 	q.dropping = true
 	defer func() { q.dropping = false }()
-	var order backlog.DropOrder
+	var order dropOrder
 	for dropped := (spec.Amount{}); q.overflows() && q.Core().Failure() == nil; {
 		if q.overLimit && (dropped.Count >= core.StepsAtOnce || dropped.Bytes >= core.BytesAtOnce) {
 			q.dropAlarm.Set(0)
 			return
 		}
-		r, ok := order.Next(&q.Backlog)
+		r, ok := order.next(q)
 		if !ok {
 			break
 		}
@@ -104,10 +103,10 @@ func (q *Queue) DropForDisk(bytes int64) (dropped bool, err error) {
 	pace, left := core.Pace{Entity: q.Entity}, max(bytes, min(q.Core().Sizes().Segment, stored/8))
 	for left > 0 && err == nil {
 		q.CloseWindow()
-		var order backlog.DropOrder
+		var order dropOrder
 		var step spec.Amount
 		for step.Bytes < min(left, core.BytesAtOnce) && step.Count < core.StepsAtOnce {
-			r, ok := order.Next(&q.Backlog)
+			r, ok := order.next(q)
 			if !ok {
 				return dropped, nil
 			}

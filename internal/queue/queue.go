@@ -7,11 +7,13 @@ import (
 	"maps"
 	"sync/atomic"
 
+	"github.com/millrace/millrace/internal/alarm"
 	"github.com/millrace/millrace/internal/backlog"
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/heap"
 	"github.com/millrace/millrace/internal/job"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/turn"
 	"github.com/millrace/millrace/internal/window"
 )
 
@@ -21,7 +23,7 @@ type Queue struct {
 	shared *Shared
 
 	deadlines  heap.Heap[*backlog.Message] // of the leases that have one, by the steady clock
-	leaseAlarm core.Alarm
+	leaseAlarm alarm.Alarm
 	detention  detention
 
 	window        atomic.Pointer[prefetch]
@@ -35,29 +37,29 @@ type Queue struct {
 
 	overLimit bool // its limit was lowered, and it has yet to drop the excess
 	dropping  bool
-	dropAlarm core.Alarm
+	dropAlarm alarm.Alarm
 
 	running     map[string]*backlog.Message // by ID, the jobs that are in flight
 	followers   map[string]*backlog.List    // with the same ID, which wait for those to end
-	jobsAlarm   core.Alarm
+	jobsAlarm   alarm.Alarm
 	jobFilter   job.Filter
-	filterAlarm core.Alarm
+	filterAlarm alarm.Alarm
 	jobsPass    job.Pass
 
 	source  source
-	purging *core.Semaphore
+	purging *turn.Semaphore
 }
 
 // New makes n a queue.
 func New(n *core.Entity, shared *Shared) *Queue {
-	q, c := &Queue{shared: shared, purging: core.NewSemaphore()}, n.Core()
+	q, c := &Queue{shared: shared, purging: turn.NewSemaphore()}, n.Core()
 	q.Init(n, q, &shared.Common)
 	q.running, q.followers = map[string]*backlog.Message{}, map[string]*backlog.List{}
-	q.filterAlarm.Init(c, q.buildJobFilter)
-	q.jobsAlarm.Init(c, q.forgetJobs)
-	q.leaseAlarm.InitSteady(c, q.timeOutLease)
-	q.dropAlarm.Init(c, func(int64) { q.dropOverflow() })
-	q.detention.keepOrder.InitSteady(c, func(int64) { q.Wake() })
+	q.filterAlarm.Init(c.Alarms(), q.buildJobFilter)
+	q.jobsAlarm.Init(c.Alarms(), q.forgetJobs)
+	q.leaseAlarm.InitSteady(c.Alarms(), q.timeOutLease)
+	q.dropAlarm.Init(c.Alarms(), func(int64) { q.dropOverflow() })
+	q.detention.keepOrder.InitSteady(c.Alarms(), func(int64) { q.Wake() })
 	q.initSource()
 	n.HurryOnCatchUp(&q.leaseAlarm)
 	return q
@@ -90,7 +92,7 @@ func (q *Queue) Destroy() {
 	}
 	q.Backlog.Destroy(maps.Values(q.running))
 	q.jobFilter.Drop(q.jobs())
-	for _, a := range []*core.Alarm{&q.leaseAlarm, &q.detention.keepOrder, &q.dropAlarm, &q.source.alarm, &q.jobsAlarm, &q.filterAlarm} {
+	for _, a := range []*alarm.Alarm{&q.leaseAlarm, &q.detention.keepOrder, &q.dropAlarm, &q.source.alarm, &q.jobsAlarm, &q.filterAlarm} {
 		a.Stop()
 	}
 }

@@ -3,6 +3,7 @@ package queue
 import (
 	"context"
 
+	"github.com/millrace/millrace/internal/alarm"
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/destination"
 	"github.com/millrace/millrace/internal/spec"
@@ -20,16 +21,16 @@ const (
 // source is a queue's subscription to the topic that feeds it, if there is one.
 type source struct {
 	topic.Subscriber
-	alarm     core.Alarm // takes records ahead of the receivers
-	fedAt     int64      // spec.Published, after the last records were taken
-	refused   bool       // the disk has had no room for what a receiver wanted
-	starvedAt int64      // the next record does not fit while the queue holds this many bytes
+	alarm     alarm.Alarm // takes records ahead of the receivers
+	fedAt     int64       // spec.Published, after the last records were taken
+	refused   bool        // the disk has had no room for what a receiver wanted
+	starvedAt int64       // the next record does not fit while the queue holds this many bytes
 }
 
 func (q *Queue) initSource() {
 	// An expired record is taken too, to be counted or dead-lettered.
 	q.source.Init(q.Entity, true, func(*topic.Cursor) topic.CursorOwner { return q })
-	q.source.alarm.Init(q.Core(), q.feedAhead)
+	q.source.alarm.Init(q.Core().Alarms(), q.feedAhead)
 	q.source.starvedAt = spec.Never
 }
 

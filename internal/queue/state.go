@@ -7,11 +7,12 @@ import (
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/op"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/stored"
 	"github.com/millrace/millrace/internal/window"
 )
 
 // Save implements core.Owner.
-func (q *Queue) Save(s *core.State) {
+func (q *Queue) Save(s *stored.State) {
 	q.Backlog.Save(s)
 	q.source.Save(s)
 }

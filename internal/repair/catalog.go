@@ -15,6 +15,7 @@ import (
 	"github.com/millrace/millrace/internal/op"
 	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/internal/store"
+	"github.com/millrace/millrace/internal/stored"
 	"github.com/millrace/millrace/internal/wire"
 )
 
@@ -24,7 +25,7 @@ const spareIDs = 1 << 32
 
 // loadRemains is load for a store in which any key may be missing or out of date.
 // It finds blocks without the index. Stale says that the offsets are in doubt too.
-func (x *examination) loadRemains(stale bool) (root core.Root, err error) {
+func (x *examination) loadRemains(stale bool) (root stored.Root, err error) {
 	if err := x.assemble(store.NewMemory()); err != nil {
 		return root, err
 	}
@@ -62,19 +63,19 @@ func (x *examination) loadRemains(stale bool) (root core.Root, err error) {
 
 // findRoot returns the checkpoint's root. If that is lost or out of date, the journal's
 // own record says where its entries begin.
-func (x *examination) findRoot() (core.Root, error) {
+func (x *examination) findRoot() (stored.Root, error) {
 	latest, err := x.latest()
 	if err != nil {
-		return core.Root{}, err
+		return stored.Root{}, err
 	}
-	root, found, err := core.ReadRoot(x.config.Store)
+	root, found, err := stored.ReadRoot(x.config.Store)
 	if errors.Is(err, wire.ErrMalformed) {
-		root, found, err = core.Root{}, false, nil
+		root, found, err = stored.Root{}, false, nil
 	}
 	switch {
 	case err != nil:
 	case root.CheckIsLatest(latest) != nil:
-		root = core.Root{Mark: latest.Mark, NextID: root.NextID, Format: op.Format, Sequence: latest.Sequence}
+		root = stored.Root{Mark: latest.Mark, NextID: root.NextID, Format: op.Format, Sequence: latest.Sequence}
 	case !found:
 		root.Closed = true
 		x.Note(audit.Problem{Detail: "the place from which to read the journal is lost, and with it whatever only the journal held", Uncertain: true})
@@ -137,7 +138,7 @@ func (x *examination) declare(id uint64, d spec.Declaration) {
 func (x *examination) loadStates(stale bool) error {
 	e, states := x.source, map[uint64][]byte{}
 	err := keys.New(keys.State).Each(x.config.Store, func(key string, value []byte) error {
-		id, saved := keys.UintAt(key, 1), new(core.State)
+		id, saved := keys.UintAt(key, 1), new(stored.State)
 		if e.ByID(id) == nil {
 			x.Note(audit.Problem{Detail: fmt.Sprintf("the declaration of entity %d is lost", id), Uncertain: true})
 		} else if wire.Decode(value, saved.Layout) == nil {

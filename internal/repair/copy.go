@@ -10,6 +10,7 @@ import (
 	"github.com/millrace/millrace/internal/errs"
 	"github.com/millrace/millrace/internal/log"
 	"github.com/millrace/millrace/internal/store"
+	"github.com/millrace/millrace/internal/stored"
 	"github.com/millrace/millrace/internal/vfs"
 	"github.com/millrace/millrace/internal/wire"
 )
@@ -52,8 +53,8 @@ func (c *Copy) Set(key, value []byte) error {
 	switch string(key) {
 	case core.CopyKey:
 		return nil
-	case core.RootKey:
-		var root core.Root
+	case stored.RootKey:
+		var root stored.Root
 		if err := wire.Decode(value, root.Layout); err != nil {
 			return err
 		}

@@ -26,6 +26,7 @@ import (
 	"github.com/millrace/millrace/internal/journal"
 	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/internal/store"
+	"github.com/millrace/millrace/internal/stored"
 	"github.com/millrace/millrace/internal/vfs"
 	"github.com/millrace/millrace/internal/wire"
 )
@@ -153,12 +154,12 @@ func (x *examination) latest() (journal.Latest, error) {
 }
 
 // load builds the catalog as Open does, and reports whether that made sense.
-func (x *examination) load() (root core.Root, loaded bool, err error) {
+func (x *examination) load() (root stored.Root, loaded bool, err error) {
 	latest, err := x.latest()
 	if err != nil {
 		return root, false, err
 	}
-	root, found, err := core.ReadRoot(x.config.Store)
+	root, found, err := stored.ReadRoot(x.config.Store)
 	if err == nil && !found {
 		err = fmt.Errorf("it holds no checkpoint: %w", wire.ErrMalformed)
 	}

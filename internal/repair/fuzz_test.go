@@ -14,12 +14,12 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/datadir"
 	"github.com/millrace/millrace/internal/journal"
 	"github.com/millrace/millrace/internal/keys"
 	"github.com/millrace/millrace/internal/op"
 	"github.com/millrace/millrace/internal/store"
+	"github.com/millrace/millrace/internal/stored"
 	"github.com/millrace/millrace/internal/vfs"
 	"github.com/millrace/millrace/internal/wire"
 	"github.com/millrace/millrace/segment"
@@ -44,7 +44,7 @@ func readFixture(t testing.TB, name string) fixture {
 		t.Fatal(err)
 	}
 	read := func(x *examination) error {
-		root, _, err := core.ReadRoot(x.config.Store)
+		root, _, err := stored.ReadRoot(x.config.Store)
 		if f.format = root.Format; err == nil && !root.Closed {
 			_, err = journal.Replay(x.fs(), f.dir, root.Mark, func(payload []byte) error {
 				f.entries = append(f.entries, bytes.Clone(payload))

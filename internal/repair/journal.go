@@ -5,14 +5,14 @@ import (
 	"fmt"
 
 	"github.com/millrace/millrace/internal/audit"
-	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/journal"
 	"github.com/millrace/millrace/internal/op"
+	"github.com/millrace/millrace/internal/stored"
 )
 
 // replay applies the journal as Open does, up to any damage, and salvages the rest. If
 // the checkpoint is stale it salvages all.
-func (x *examination) replay(root core.Root, stale bool) error {
+func (x *examination) replay(root stored.Root, stale bool) error {
 	if root.Closed {
 		return nil
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/keys"
 	"github.com/millrace/millrace/internal/store"
+	"github.com/millrace/millrace/internal/stored"
 	"github.com/millrace/millrace/internal/vfs"
 	"github.com/millrace/millrace/internal/wire"
 )
@@ -60,7 +61,7 @@ func (x *examination) salvageStore(kv store.OnDisk) error {
 func (x *examination) rebuild(t datadir.Target) (err error) {
 	// Stale says that the journal may not follow on from the offsets that were stored.
 	stale := x.Doubts(keys.New(keys.Meta), keys.New(keys.Spec), keys.New(keys.State))
-	var root core.Root
+	var root stored.Root
 	loaded := false
 	if !stale && !x.Doubts(keys.New(keys.Binding), keys.New(keys.Segment), keys.New(keys.Block)) {
 		if root, loaded, err = x.load(); err != nil {
@@ -100,7 +101,7 @@ func (x *examination) writeCopy(t datadir.Target, kv store.Store) error {
 // copyCatalog gives the target the source's declarations, offsets and bindings.
 func (x *examination) copyCatalog() error {
 	from, to, all := x.source.Core(), x.target, x.source.Entities()
-	to.Core().Resume(core.Root{NextID: from.NextID(), Sequence: from.Sequence()})
+	to.Core().Resume(stored.Root{NextID: from.NextID(), Sequence: from.Sequence()})
 	for _, n := range all {
 		if n.ID() != engine.DefaultExchange {
 			to.Install(n.ID(), n.Declaration())

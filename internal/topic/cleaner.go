@@ -11,20 +11,21 @@ import (
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/errs"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/turn"
 	"github.com/millrace/millrace/segment"
 )
 
 // Cleaner is the goroutine that compacts a broker's topics and prunes their key indexes.
 type Cleaner struct {
 	core    *core.Core
-	working *core.Semaphore // held by the compaction that is running, its own or a caller's
+	working *turn.Semaphore // held by the compaction that is running, its own or a caller's
 	wake    chan struct{}
 	queue   []*Topic
 }
 
 // NewCleaner returns a Cleaner that does nothing until Run.
 func NewCleaner(c *core.Core) *Cleaner {
-	return &Cleaner{core: c, working: core.NewSemaphore(), wake: make(chan struct{}, 1)}
+	return &Cleaner{core: c, working: turn.NewSemaphore(), wake: make(chan struct{}, 1)}
 }
 
 // Run works until the broker stops. It takes the lock.

@@ -7,13 +7,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/errs"
 	"github.com/millrace/millrace/internal/log"
 	"github.com/millrace/millrace/internal/obsolete"
 	"github.com/millrace/millrace/internal/offsets"
 	"github.com/millrace/millrace/internal/op"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/stored"
 	"github.com/millrace/millrace/segment"
 )
 
@@ -191,7 +191,7 @@ func (p *Partition) journalFrom(from int64, found *offsets.Set, examined int64) 
 		return 0, err
 	}
 	r := &removal{offsets: found.Slice(from, end)}
-	r.Removal = core.Removal{Partition: p.Index(), Examined: examined, Offsets: r.offsets.AppendBinary(nil)}
+	r.Removal = stored.Removal{Partition: p.Index(), Examined: examined, Offsets: r.offsets.AppendBinary(nil)}
 	return end, p.topic.View(func() error {
 		p.remove(op.Compact, r)
 		return nil

@@ -13,6 +13,7 @@ import (
 	"github.com/millrace/millrace/internal/offsets"
 	"github.com/millrace/millrace/internal/op"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/stored"
 	"github.com/millrace/millrace/segment"
 )
 
@@ -119,7 +120,7 @@ func (e *erasure) findLast() error {
 }
 
 func (e *erasure) removeFound() {
-	for _, r := range []removal{{core.Removal{Offsets: e.encoded}, &e.found}, {core.Removal{Offsets: e.last.AppendBinary(nil)}, &e.last}} {
+	for _, r := range []removal{{stored.Removal{Offsets: e.encoded}, &e.found}, {stored.Removal{Offsets: e.last.AppendBinary(nil)}, &e.last}} {
 		if r.Partition, r.Examined = e.Index(), e.to; len(r.Offsets) > 0 {
 			e.remove(op.Erase, &r)
 		}

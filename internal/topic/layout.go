@@ -4,12 +4,12 @@ import (
 	"context"
 	"slices"
 
-	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/obsolete"
 	"github.com/millrace/millrace/internal/offsets"
 	"github.com/millrace/millrace/internal/op"
 	partitioner "github.com/millrace/millrace/internal/partition"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/stored"
 	"github.com/millrace/millrace/segment"
 )
 
@@ -23,14 +23,14 @@ func (t *Topic) EndLayout() {
 	t.AddDerived(spec.Repartitionings, 1)
 	for _, p := range t.partitions {
 		if p.Next > max(p.Start, p.layoutEnd(len(t.partitions)-1)) {
-			p.layouts = append(p.layouts, core.LayoutEnd{Partitions: len(t.partitions), End: p.Next})
+			p.layouts = append(p.layouts, stored.LayoutEnd{Partitions: len(t.partitions), End: p.Next})
 		}
 	}
 }
 
 // layoutEnd returns the offset after p's last record of a former layout or any before that.
 func (p *Partition) layoutEnd(layout int) int64 {
-	later, _ := slices.BinarySearchFunc(p.layouts, layout+1, func(l core.LayoutEnd, n int) int { return l.Partitions - n })
+	later, _ := slices.BinarySearchFunc(p.layouts, layout+1, func(l stored.LayoutEnd, n int) int { return l.Partitions - n })
 	if later == 0 {
 		return 0
 	}
@@ -42,7 +42,7 @@ func (t *Topic) layoutAfter(layout int) int {
 	next := len(t.partitions)
 	for i := 0; t.Count(spec.Repartitionings) > 0 && i < len(t.partitions); i++ {
 		p := t.partitions[i]
-		if at := slices.IndexFunc(p.layouts, func(l core.LayoutEnd) bool { return l.Partitions > layout && l.End > p.Start }); at >= 0 {
+		if at := slices.IndexFunc(p.layouts, func(l stored.LayoutEnd) bool { return l.Partitions > layout && l.End > p.Start }); at >= 0 {
 			next = min(next, p.layouts[at].Partitions)
 		}
 	}

@@ -6,11 +6,11 @@ import (
 	"math"
 	"slices"
 
-	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/log"
 	"github.com/millrace/millrace/internal/offsets"
 	"github.com/millrace/millrace/internal/op"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/stored"
 	"github.com/millrace/millrace/segment"
 )
 
@@ -18,7 +18,7 @@ import (
 // partition's segments. Checkpoints store it until it has been carried out, and carrying
 // it out again does no harm.
 type removal struct {
-	core.Removal
+	stored.Removal
 	offsets *offsets.Set
 }
 
@@ -30,7 +30,7 @@ func (all removals) has(offset int64) bool {
 	return slices.ContainsFunc(all, func(r *removal) bool { return r.offsets.Has(offset) })
 }
 
-func parseRemoval(stored core.Removal) (r *removal, ok bool) {
+func parseRemoval(stored stored.Removal) (r *removal, ok bool) {
 	set, err := offsets.Parse(stored.Offsets)
 	return &removal{stored, &set}, err == nil
 }

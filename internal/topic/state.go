@@ -6,6 +6,7 @@ import (
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/log"
 	"github.com/millrace/millrace/internal/op"
+	"github.com/millrace/millrace/internal/stored"
 	"github.com/millrace/millrace/internal/wire"
 )
 
@@ -42,11 +43,11 @@ func (t *Topic) AfterCheckpoint() {
 }
 
 // Save implements core.Owner.
-func (t *Topic) Save(s *core.State) {
+func (t *Topic) Save(s *stored.State) {
 	t.Destination.Save(s)
 	for _, p := range t.partitions {
 		saved := p.State()
-		p.layouts = slices.DeleteFunc(p.layouts, func(l core.LayoutEnd) bool { return l.End <= p.Start })
+		p.layouts = slices.DeleteFunc(p.layouts, func(l stored.LayoutEnd) bool { return l.End <= p.Start })
 		saved.IndexedFrom, saved.Layouts = p.indexedFrom, p.layouts
 		s.Logs = append(s.Logs, saved)
 		for _, r := range p.removals {
@@ -56,14 +57,14 @@ func (t *Topic) Save(s *core.State) {
 }
 
 // Restore reverses Save.
-func (t *Topic) Restore(s *core.State) error {
+func (t *Topic) Restore(s *stored.State) error {
 	t.Destination.Restore(s)
 	for i := range s.Logs {
 		saved := &s.Logs[i]
 		if t.CheckPartition(saved.Index) != nil || t.partitions[saved.Index].Restore(saved) != nil {
 			return wire.ErrMalformed
 		}
-		if slices.ContainsFunc(saved.Layouts, func(l core.LayoutEnd) bool { return l.Partitions < 1 }) {
+		if slices.ContainsFunc(saved.Layouts, func(l stored.LayoutEnd) bool { return l.Partitions < 1 }) {
 			return wire.ErrMalformed
 		}
 		p := t.partitions[saved.Index]
@@ -101,7 +102,7 @@ func (t *Topic) Apply(o *op.Op) bool {
 	case o.Code == op.Trim && p.Start <= offset && offset <= p.Next:
 		p.trim(offset)
 	case (o.Code == op.Compact || o.Code == op.Erase) && offset <= p.Next:
-		r, ok := parseRemoval(core.Removal{Partition: index, Examined: offset, Offsets: slices.Clone(o.S[0])})
+		r, ok := parseRemoval(stored.Removal{Partition: index, Examined: offset, Offsets: slices.Clone(o.S[0])})
 		if ok {
 			p.remove(o.Code, r)
 		}

@@ -7,6 +7,7 @@ import (
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/routing"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/stored"
 	"github.com/millrace/millrace/internal/wire"
 )
 
@@ -83,10 +84,10 @@ func (s *Subscriber) Cursors(yield func(*Cursor) bool) {
 }
 
 // Save fills in the committed offsets, and forgets those of topics that have been deleted.
-func (s *Subscriber) Save(state *core.State) {
+func (s *Subscriber) Save(state *stored.State) {
 	s.Subscriptions = slices.DeleteFunc(s.Subscriptions, func(sub *Subscription) bool { return sub.topic.Deleted() })
 	for _, sub := range s.Subscriptions {
-		saved := core.SubscriptionState{Topic: sub.topic.ID()}
+		saved := stored.SubscriptionState{Topic: sub.topic.ID()}
 		for _, c := range sub.cursors {
 			saved.Committed = append(saved.Committed, c.committed)
 		}

@@ -8,12 +8,14 @@ import (
 	"fmt"
 	"sync/atomic"
 
+	"github.com/millrace/millrace/internal/alarm"
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/destination"
 	"github.com/millrace/millrace/internal/errs"
 	"github.com/millrace/millrace/internal/log"
 	partitioner "github.com/millrace/millrace/internal/partition"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/stored"
 	"github.com/millrace/millrace/internal/versions"
 	"github.com/millrace/millrace/segment"
 )
@@ -37,10 +39,10 @@ type Topic struct {
 
 	size, added int64 // its bytes when last measured, and those appended since
 	heldBack    bool  // retention is waiting for a reader
-	retention   core.Alarm
+	retention   alarm.Alarm
 
 	cleaner     *Cleaner
-	cleaning    core.Alarm
+	cleaning    alarm.Alarm
 	queued      bool // the cleaner has yet to come to it
 	cleaningDue bool // and is to look for new work then, besides carrying out removals
 
@@ -57,7 +59,7 @@ type Partition struct {
 	oldest      int64        // when the record at Start was appended; zero if unknown
 	misdated    misdated     // what retention need not read again
 	indexedFrom int64        // the key index has the records from here on
-	layouts     []core.LayoutEnd
+	layouts     []stored.LayoutEnd
 
 	compactedTo int64    // records before this offset may have replaced older ones
 	removals    removals // that have been journalled and not yet carried out
@@ -67,8 +69,8 @@ type Partition struct {
 func New(n *core.Entity, cleaner *Cleaner) *Topic {
 	t := &Topic{cleaner: cleaner, erasing: map[string]bool{}}
 	t.Init(n, t)
-	t.retention.Init(n.Core(), t.applyRetention)
-	t.cleaning.Init(n.Core(), t.considerCleaning)
+	t.retention.Init(n.Core().Alarms(), t.applyRetention)
+	t.cleaning.Init(n.Core().Alarms(), t.considerCleaning)
 	return t
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/errs"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/stored"
 	"github.com/millrace/millrace/segment"
 )
 
@@ -120,7 +121,7 @@ func (p *Partition) presentFrom(key string, offset int64) (found Found, err erro
 func (t *Topic) isNewer(a, b Found) bool {
 	layout := func(f Found) int {
 		p := t.partitions[f.Partition]
-		if i := slices.IndexFunc(p.layouts, func(l core.LayoutEnd) bool { return f.Offset < l.End }); i >= 0 {
+		if i := slices.IndexFunc(p.layouts, func(l stored.LayoutEnd) bool { return f.Offset < l.End }); i >= 0 {
 			return p.layouts[i].Partitions
 		}
 		return len(t.partitions)

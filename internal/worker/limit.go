@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/errs"
 	"github.com/millrace/millrace/internal/queue"
 	"github.com/millrace/millrace/internal/spec"
+	"github.com/millrace/millrace/internal/turn"
 )
 
 func (p *pool) awaitLimiter(messages int) (err error) {
@@ -29,10 +29,10 @@ func (p *pool) awaitLimiter(messages int) (err error) {
 // then for the limiter, and then takes whichever is first by then.
 type throttle struct {
 	queue *queue.Queue
-	turn  *core.Semaphore
+	turn  *turn.Semaphore
 }
 
-func newThrottle(q *queue.Queue) *throttle { return &throttle{q, core.NewSemaphore()} }
+func newThrottle(q *queue.Queue) *throttle { return &throttle{q, turn.NewSemaphore()} }
 
 // take appends a whole batch to one that is empty.
 func (t *throttle) take(p *pool, want spec.Want, batch []queue.Taken) ([]queue.Taken, error) {

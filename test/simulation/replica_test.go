@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/engine"
 	storekeys "github.com/millrace/millrace/internal/keys"
 	"github.com/millrace/millrace/internal/kit"
 	"github.com/millrace/millrace/internal/offsets"
+	"github.com/millrace/millrace/internal/stored"
 	"github.com/millrace/millrace/internal/wire"
 	"github.com/millrace/millrace/segment"
 )
@@ -67,12 +67,12 @@ func (r *replica) add(n *engine.Entity) error {
 		}
 		gone[saved.Index] = append(gone[saved.Index], kit.Must(offsets.Parse(saved.Settled)))
 		for offset := l.Start; offset < saved.TriedBefore; offset++ { // a follower lists each
-			if holds(saved.Index, offset) && !slices.ContainsFunc(saved.Attempts, func(a core.Attempts) bool { return a.Offset == offset }) {
-				saved.Attempts = append(saved.Attempts, core.Attempts{Offset: offset, Spent: 1})
+			if holds(saved.Index, offset) && !slices.ContainsFunc(saved.Attempts, func(a stored.Attempts) bool { return a.Offset == offset }) {
+				saved.Attempts = append(saved.Attempts, stored.Attempts{Offset: offset, Spent: 1})
 			}
 		}
-		saved.TriedBefore, saved.Attempts = 0, slices.DeleteFunc(saved.Attempts, func(a core.Attempts) bool { return a.Spent < 0 })
-		slices.SortFunc(saved.Attempts, func(a, b core.Attempts) int { return cmp.Compare(a.Offset, b.Offset) })
+		saved.TriedBefore, saved.Attempts = 0, slices.DeleteFunc(saved.Attempts, func(a stored.Attempts) bool { return a.Spent < 0 })
+		slices.SortFunc(saved.Attempts, func(a, b stored.Attempts) int { return cmp.Compare(a.Offset, b.Offset) })
 		saved.Settled = nil // it may or may not cover what lies before Start
 		r.facts[fact{name, "log", saved.Index, 0}] = fmt.Sprintf("%+v", saved)
 		if err := l.Scan(l.Start, l.Next, func(offset int64, record segment.Record) bool {

@@ -1,11 +1,9 @@
-package core
+package turn
 
 import (
 	"context"
 	"runtime"
-	"sync"
 	"sync/atomic"
-	"time"
 )
 
 // Semaphore is a lock that is waited for with a context. Make it with NewSemaphore.
@@ -24,26 +22,9 @@ type Semaphore struct {
 // NewSemaphore returns one that is free.
 func NewSemaphore() *Semaphore { return &Semaphore{wake: make(chan bool, 1)} }
 
-// Acquire takes s, unless ctx ends or the broker stops first. The caller does not hold
-// the Core's lock.
-func (c *Core) Acquire(ctx context.Context, s *Semaphore) error {
-	if acquired, err := s.acquire(ctx, c.Done); acquired || err != nil {
-		return err
-	}
-	return c.Err()
-}
-
-// AcquireSoon is Acquire that gives up after a second or two.
-func (c *Core) AcquireSoon(ctx context.Context, s *Semaphore) (acquired bool, err error) {
-	for i := 0; i < 2 && !acquired && err == nil; i++ {
-		if acquired, err = s.acquire(ctx, c.chime.next); !acquired && err == nil {
-			err = c.Err()
-		}
-	}
-	return acquired, err
-}
-
-func (s *Semaphore) acquire(ctx context.Context, until func() <-chan struct{}) (acquired bool, err error) {
+// Acquire takes s, unless ctx ends first, or the channel is closed that until returns. That is called only if
+// there is a wait.
+func (s *Semaphore) Acquire(ctx context.Context, until func() <-chan struct{}) (acquired bool, err error) {
 	if err := ctx.Err(); err != nil {
 		return false, err
 	}
@@ -92,42 +73,4 @@ func (s *Semaphore) signal(handOver bool) bool {
 	default:
 		return false
 	}
-}
-
-// chime is one timer for all who wait, since one each would cost more than a transaction.
-type chime struct {
-	mu      sync.Mutex
-	rung    chan struct{} // nil unless the timer is set, or the chime has stopped
-	timer   *time.Timer
-	stopped bool
-}
-
-// next returns a channel that is closed within a second, or on stop.
-func (h *chime) next() <-chan struct{} {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.rung == nil {
-		h.rung, h.timer = make(chan struct{}), time.AfterFunc(time.Second, h.ring)
-	}
-	return h.rung
-}
-
-func (h *chime) ring() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if !h.stopped {
-		close(h.rung)
-		h.rung = nil
-	}
-}
-
-// stop ends every wait, given a channel that is closed.
-func (h *chime) stop(closed chan struct{}) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.rung != nil {
-		h.timer.Stop()
-		close(h.rung)
-	}
-	h.rung, h.stopped = closed, true
 }

@@ -1,4 +1,6 @@
-package core
+// Package stored is the bytes of what a checkpoint holds besides records and keys: its root, and
+// the state of each entity. It changes nothing.
+package stored
 
 import (
 	"fmt"
