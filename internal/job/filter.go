@@ -15,7 +15,7 @@ type Filter struct {
 }
 
 const (
-	bytesPerJob = 4
+	bytesPerJob = 8
 	minFilter   = 4 << 10
 	rowsAtOnce  = 2048
 )
@@ -40,7 +40,7 @@ func (f *Filter) Outgrown(t Rows, pending int64) bool {
 	if f.building != nil || f.ready != nil && pending*bytesPerJob <= f.ready.Bytes() {
 		return false
 	}
-	size := min(max(8*pending*bytesPerJob, minFilter), t.Core().AddFilterBytes(0)/2)
+	size := min(max(4*pending*bytesPerJob, minFilter), t.Core().AddFilterBytes(0)/2)
 	if size < max(2*f.ready.Bytes(), minFilter) {
 		return false
 	}

@@ -3,6 +3,7 @@ package job
 import (
 	"context"
 	"fmt"
+	"sync"
 	"sync/atomic"
 
 	"github.com/millrace/millrace/internal/errs"
@@ -15,7 +16,9 @@ type Run struct {
 	Reported bool
 
 	cancelled atomic.Bool
-	interrupt atomic.Pointer[context.CancelCauseFunc]
+
+	mu        sync.Mutex
+	interrupt context.CancelCauseFunc
 }
 
 // ErrCancelled is why a run is interrupted.
@@ -26,15 +29,26 @@ func (r *Run) Cancelled() bool { return r != nil && r.cancelled.Load() }
 
 // OnCancel has interrupt called if the job is cancelled, or has been.
 func (r *Run) OnCancel(interrupt context.CancelCauseFunc) {
-	if r.interrupt.Store(&interrupt); r.Cancelled() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.interrupt = interrupt; r.Cancelled() {
 		interrupt(ErrCancelled)
 	}
 }
 
+// Disown reverses OnCancel, and reports whether the function has not been called.
+func (r *Run) Disown() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.interrupt = nil
+	return !r.Cancelled()
+}
+
 // Cancel marks the run as cancelled, and interrupts it.
 func (r *Run) Cancel() {
-	r.cancelled.Store(true)
-	if interrupt := r.interrupt.Load(); interrupt != nil {
-		(*interrupt)(ErrCancelled)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.cancelled.Store(true); r.interrupt != nil {
+		r.interrupt(ErrCancelled)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/millrace/millrace/internal/job"
 	"github.com/millrace/millrace/internal/queue"
 	"github.com/millrace/millrace/internal/spec"
 )
@@ -21,6 +22,8 @@ func Queue(ctx context.Context, q *queue.Queue, opts Options, newHandler func() 
 	return run(ctx, q.Entity, opts, func(p *pool, _ int) (err error) {
 		var room [1]queue.Taken // on the stack, where the collector charges nothing for a store
 		var done queue.Lease
+		var jobs jobContext
+		defer jobs.end()
 		taken, want, handle := room[:0], p.want(1), newHandler()
 		defer func() { _ = settle(q, taken, exited) }() // a message is still held only if the handler called runtime.Goexit
 		for err == nil {
@@ -34,10 +37,8 @@ func Queue(ctx context.Context, q *queue.Queue, opts Options, newHandler func() 
 			if done = (queue.Lease{}); err != nil {
 				err = p.passOver(err)
 			} else if o := p.call(func(ctx context.Context) error {
-				if taken[0].Run != nil {
-					var done context.CancelCauseFunc
-					ctx, done = interruptible(ctx, taken)
-					defer done(nil)
+				if run := taken[0].Run; run != nil {
+					ctx = jobs.context(ctx, run)
 				}
 				return handle(ctx, taken[0])
 			}); o.err == nil {
@@ -59,6 +60,31 @@ func QueueBatches(ctx context.Context, q *queue.Queue, opts Options, decode Deco
 	return run(ctx, q.Entity, opts, func(p *pool, _ int) error {
 		return (&batcher[queue.Taken]{pool: p, supply: &queueSupply{Queue: q, pool: p, limited: limited}, decode: interruptibleBatches(decode)}).work()
 	})
+}
+
+// jobContext is one worker's context for its jobs. Making one costs as much as a delivery, so it serves
+// one job after another until one of them is cancelled.
+type jobContext struct {
+	parent, ctx context.Context
+	cancel      context.CancelCauseFunc
+	last        *job.Run
+}
+
+func (j *jobContext) context(parent context.Context, run *job.Run) context.Context {
+	if j.last == nil || !j.last.Disown() || parent != j.parent {
+		j.end()
+		j.parent = parent
+		j.ctx, j.cancel = context.WithCancelCause(parent)
+	}
+	j.last = run
+	run.OnCancel(j.cancel)
+	return j.ctx
+}
+
+func (j *jobContext) end() {
+	if j.cancel != nil {
+		j.cancel(nil)
+	}
 }
 
 // interruptible returns a context that also ends when one of the jobs is cancelled.
