@@ -124,7 +124,7 @@ func (m *Member) Poll(ctx context.Context, max int) (records []Record, err error
 	if max < 1 {
 		return nil, invalid("Poll needs a max of at least 1")
 	}
-	if m.polled, err = m.member.Poll(ctx, group.Receipt{}, spec.Want{Count: max}, m.polled[:0]); err != nil {
+	if m.polled, err = m.member.Poll(ctx, group.Receipt{}, &spec.Want{Count: max}, m.polled[:0]); err != nil {
 		return nil, err
 	}
 	defer clear(m.polled)

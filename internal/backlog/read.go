@@ -87,11 +87,14 @@ func (l *Log) lose(err error) error {
 	return l.Explain(fmt.Errorf("%d messages at %w", count, err))
 }
 
+// IsPlain reports whether l is the main log of the messages that have no tenant.
+func (l *Log) IsPlain() bool { return !l.IsRedelivery() && l.lane == l.lane.level.plain }
+
 // PlainRun returns how many of the log's next offsets, up to a number, have never been handed out, and
 // take turns with no other message. If there are any, the cursor holds the first.
 func (l *Log) PlainRun(most int64) int64 {
-	b, c, v := l.backlog, &l.cursor, l.lane.level
-	if l.IsRedelivery() || l.lane != v.plain || v.turns.count > 1 || l.returned.Min() != nil || len(l.tried)+len(b.shown) > 0 || b.HasPauses() {
+	b, c := l.backlog, &l.cursor
+	if !l.IsPlain() || l.lane.level.turns.count > 1 || l.returned.Min() != nil || len(l.tried)+len(b.shown) > 0 || b.HasPauses() {
 		return 0
 	}
 	if !c.Loaded() {

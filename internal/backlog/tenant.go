@@ -123,8 +123,13 @@ func (m *Message) unhold() {
 // enterTenant counts a message that is being leased against its tenant's limits.
 func (m *Message) enterTenant() {
 	b, t := m.Log.backlog, m.Log.lane.tenant
-	limits := b.Spec().PerTenant
-	if t == nil && limits == (spec.TenantLimits{}) {
+	if t != nil && !b.limitsTenants && m.heldBy == nil {
+		m.tenant = t
+		t.inFlight++
+		return
+	}
+	limits := &b.Spec().PerTenant
+	if t == nil && !b.limitsTenants {
 		t = b.tenants[m.Record.Envelope().Tenant]
 	} else if t == nil {
 		t = b.tenant(m.Record.Envelope().Tenant)

@@ -62,14 +62,17 @@ func (m *Member) view(fn func() error) error {
 // Poll commits done, unless that is zero or stale, and then appends at least one
 // record to dst. Doing both at once saves a lock and a journal entry. The records
 // are valid until a Poll with an empty dst.
-func (m *Member) Poll(ctx context.Context, done Receipt, want spec.Want, dst []Polled) ([]Polled, error) {
-	c, start := m.group.Core(), len(dst)
+func (m *Member) Poll(ctx context.Context, done Receipt, want *spec.Want, dst []Polled) ([]Polled, error) {
 	err := ctx.Err()
 	if err == nil && done.Assignment != nil {
 		if r := m.window.commitAndTake(done); r != nil {
-			return append(dst, Polled{Receipt{done.Assignment, done.Offset + 1}, r}), nil
+			dst = append(dst, Polled{})
+			next := &dst[len(dst)-1] // filled in place, which is measurably faster
+			next.Assignment, next.Offset, next.Record = done.Assignment, done.Offset+1, r
+			return dst, nil
 		}
 	}
+	c, start := m.group.Core(), len(dst)
 	c.Lock()
 	if m.closeWindow(); done.current() && c.Writable() == nil {
 		done.Commit()
@@ -85,7 +88,7 @@ func (m *Member) Poll(ctx context.Context, done Receipt, want spec.Want, dst []P
 			break
 		}
 		m.group.balance()
-		p := m.pick(len(dst) == 0, &want)
+		p := m.pick(len(dst) == 0, want)
 		if m.group.HasPauses() {
 			p = nil
 		} else if p != nil && want.Ahead && m.losesPartition() {
@@ -98,7 +101,7 @@ func (m *Member) Poll(ctx context.Context, done Receipt, want spec.Want, dst []P
 			m.group.polling++
 			err = c.Wait(ctx, &m.polling)
 			m.group.polling--
-		} else if dst, err = m.gather(p, &want, dst); len(dst) > start {
+		} else if dst, err = m.gather(p, want, dst); len(dst) > start {
 			break
 		} else if err == nil && (steps%16 == 0 || c.EntryIsLarge()) {
 			err = c.Yield(ctx)

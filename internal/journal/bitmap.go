@@ -27,7 +27,7 @@ type Bitmap struct {
 	Began int64
 
 	// These are copied from the journal, whose own fields share cache lines with its head.
-	epoch    uint64
+	seed     uint64
 	words    []byte
 	appended *atomic.Int64
 
@@ -53,7 +53,7 @@ func (b *Bits) Has(bit int) bool { return b[bit/32]>>(bit%32)&1 != 0 }
 // The owner appends an entry that names it before it sets a bit or begins another.
 func (j *Journal) Bitmap(line int) Bitmap {
 	j.bitmaps++
-	return Bitmap{Line: line, Began: j.head, epoch: j.epoch, words: j.header[stagedBitmaps+line*bitmapSize:], appended: &j.appended}
+	return Bitmap{Line: line, Began: j.head, seed: mix(j.epoch, j.head), words: j.header[stagedBitmaps+line*bitmapSize:], appended: &j.appended}
 }
 
 // EndBitmap says that no more bits of one bitmap will be set. It needs the owner's lock.
@@ -66,23 +66,23 @@ func (m *Bitmap) Set(a, b int) (err error) {
 		m.reach = reach
 		m.store(0, reach)
 	}
-	m.bits[a/32] |= 1 << (a % 32)
-	m.bits[b/32] |= 1 << (b % 32)
-	m.store(1+a/32, m.bits[a/32])
-	if b/32 != a/32 {
-		m.store(1+b/32, m.bits[b/32])
+	first, second := uint(a)/32, uint(b)/32
+	m.bits[first] |= 1 << (uint(a) % 32)
+	m.bits[second] |= 1 << (uint(b) % 32)
+	if m.store(1+int(first), m.bits[first]); second != first {
+		m.store(1+int(second), m.bits[second])
 	}
 	return nil
 }
 
 func (m *Bitmap) store(index int, value uint32) {
 	var word [8]byte
-	binary.LittleEndian.PutUint64(word[:], bitmapWord(m.epoch, m.Began, index, value))
+	binary.LittleEndian.PutUint64(word[:], bitmapWord(m.seed, index, value))
 	atomic.StoreUint64((*uint64)(unsafe.Pointer(&m.words[8*index])), binary.NativeEndian.Uint64(word[:]))
 }
 
-func bitmapWord(epoch uint64, began int64, index int, value uint32) uint64 {
-	return mix(mix(epoch, began), int64(value)<<3|int64(index))>>32<<32 | uint64(value)
+func bitmapWord(seed uint64, index int, value uint32) uint64 {
+	return mix(seed, int64(value)<<3|int64(index))>>32<<32 | uint64(value)
 }
 
 // Bits returns the bits of the bitmap that began at a position.
@@ -92,7 +92,7 @@ func (e End) Bits(line int, began int64) (bits Bits) {
 	}
 	value := func(index int) uint32 {
 		word := binary.LittleEndian.Uint64(e.header[stagedBitmaps+line*bitmapSize+8*index:])
-		if word != bitmapWord(e.at.Epoch, began, index, uint32(word)) {
+		if word != bitmapWord(mix(e.at.Epoch, began), index, uint32(word)) {
 			return 0
 		}
 		return uint32(word)

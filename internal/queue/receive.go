@@ -132,7 +132,7 @@ func (q *Queue) takeSome(ctx context.Context, want *spec.Want, dst []Taken) ([]T
 		if alone {
 			break
 		}
-		if left := int64(want.Count - n - 1); from == nil && left > 0 && q.allowsWindows && q.ReadyLog() == m.Log {
+		if left := int64(want.Count - n - 1); from == nil && left > 0 && q.allowsWindows && m.Log.IsPlain() && q.ReadyLog() == m.Log {
 			from, run = m.Log, q.plainRun(m.Log, min(left, core.StepsAtOnce))
 		}
 	}

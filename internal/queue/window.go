@@ -158,6 +158,9 @@ func (q *Queue) openWindow() *prefetch {
 		return nil
 	}
 	run := q.plainRun(l, maxWindow)
+	if !l.IsPlain() && !l.IsRedelivery() { // tenants or busy keys are taking turns
+		q.cooldown.Review(0)
+	}
 	if run == 0 || run < window.MinRecords && (!q.receivers.Empty() || s.windows.IsCrowded()) {
 		return nil
 	}

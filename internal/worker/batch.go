@@ -39,7 +39,7 @@ type supply[T any] interface {
 	begin(batch []T) (bool, error)
 
 	// end settles a batch, and reports whether all of it is done with.
-	end(batch []T, o outcome) (clean bool, err error)
+	end(batch []T, o *outcome) (clean bool, err error)
 
 	// giveBack undoes a take, after the batch before it has ended. giveBackEarly does so
 	// before then if it can, and giveBack follows it.
@@ -105,7 +105,7 @@ func (l *loaded[T]) empty() {
 
 // handleNow runs the handler and meanwhile, in a backlog, loads the next batch. That
 // may overwrite the records of this one, which end reads only for a batch of one.
-func (b *batcher[T]) handleNow() outcome {
+func (b *batcher[T]) handleNow() *outcome {
 	if b.ReadAhead && b.smooth && b.now.full && len(b.now.batch) > 1 && !b.supply.alone() {
 		var loading sync.WaitGroup
 		handled := make(chan struct{})

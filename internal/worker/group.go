@@ -16,19 +16,21 @@ func Group(ctx context.Context, g *group.Group, opts Options, handle func(contex
 		var polled []group.Polled
 		var done group.Receipt
 		for want := p.want(1); err == nil; {
-			polled, err = m.Poll(p.taking, done, want, polled[:0])
+			polled, err = m.Poll(p.taking, done, &want, polled[:0])
 			begun := err == nil
 			if done = (group.Receipt{}); begun && want.Limited {
 				begun, err = m.begin(polled)
 			}
 			if !begun {
 				err = p.passOver(err)
-			} else if o := p.call(func(ctx context.Context) error { return handle(ctx, &polled[0]) }); o.err == nil {
+			} else if o := p.call(func(ctx context.Context) error { return handle(ctx, &polled[0]) }); o == nil {
 				done = polled[0].Receipt
 			} else {
 				_, err = m.end(polled, o)
 			}
-			clear(polled)
+			if len(polled) > 0 {
+				polled[0].Record = nil // or a worker that waits would keep a block in memory
+			}
 		}
 		return err
 	})
@@ -87,7 +89,7 @@ func (m *member) begin(batch []group.Polled) (bool, error) {
 }
 
 func (m *member) take(ctx context.Context, want spec.Want, batch []group.Polled) ([]group.Polled, error) {
-	return m.Poll(ctx, group.Receipt{}, want, batch)
+	return m.Poll(ctx, group.Receipt{}, &want, batch)
 }
 
 func (*member) size(p group.Polled) int                       { return len(p.Record.Body()) }
@@ -96,12 +98,12 @@ func (m *member) current(batch []group.Polled) []group.Polled { return m.Current
 func (m *member) giveBack([]group.Polled)                     { _ = m.Rewind() } // the next Poll meets its error
 func (*member) giveBackEarly([]group.Polled)                  {}                 // a rewind could move a partition from under its handler
 
-func (m *member) end(batch []group.Polled, o outcome) (clean bool, err error) {
+func (m *member) end(batch []group.Polled, o *outcome) (clean bool, err error) {
 	switch {
-	case o.excused, o.err == errGoexit: //nolint:errorlint // this very value
-		return false, o.err
-	case o.err == nil:
+	case o == nil:
 		return true, m.Accept(batch)
+	case o.excused, o == exited:
+		return false, o.err
 	}
 	fatal, err := m.Fail(batch, o.failure)
 	if fatal {

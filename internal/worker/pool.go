@@ -45,6 +45,7 @@ func (o *Options) complete() error {
 type pool struct {
 	Options
 	from     *core.Entity
+	core     *core.Core
 	taking   context.Context // ends when no more messages are to be taken
 	handling context.Context // ends when the handlers are to give up
 
@@ -64,7 +65,7 @@ func run(ctx context.Context, from *core.Entity, opts Options, work func(p *pool
 	defer stopTaking(nil)
 	handling, stopHandling := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopHandling()
-	p := &pool{Options: opts, from: from, taking: either{taking, ctx}, handling: handling, stop: func(reason error) {
+	p := &pool{Options: opts, from: from, core: broker, taking: either{taking, ctx}, handling: handling, stop: func(reason error) {
 		if ctx.Err() != nil {
 			reason = errAsked
 		}
@@ -129,42 +130,49 @@ func (c either) Err() error {
 	return c.Context.Err()
 }
 
-// outcome is how a handler ended.
+// outcome is how a handler has failed.
 type outcome struct {
 	err     error
 	failure retry.Failure
 	excused bool // it was stopped, or never started, through no fault of its messages
 }
 
-var exited = outcome{err: errGoexit, failure: retry.Read(errGoexit)}
+var exited = &outcome{err: errGoexit, failure: retry.Read(errGoexit)}
 
-// call runs a handler.
-func (p *pool) call(handle func(context.Context) error) (o outcome) {
-	if err := p.from.Core().Err(); err != nil {
-		return outcome{err: err, excused: true}
+// call runs a handler. It returns nil if that has succeeded.
+func (p *pool) call(handle func(context.Context) error) (o *outcome) {
+	if err := p.core.Err(); err != nil {
+		return &outcome{err: err, excused: true}
 	}
-	ctx := p.handling
+	ctx, returned := p.handling, false
 	if p.Timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, p.Timeout)
 		defer cancel()
 	}
 	defer func() {
+		if returned {
+			return
+		}
 		if v := recover(); v != nil {
-			o.err = fmt.Errorf("handler panicked: %v", v)
-			o.failure = retry.Read(o.err)
+			o = p.failed(fmt.Errorf("handler panicked: %v", v))
 			p.log("millrace recovered from a panic in a handler", o.err, slog.String("stack", string(debug.Stack())))
 		}
-		o.excused = o.err != nil && p.handling.Err() != nil
 	}()
-	o.err = handle(ctx)
-	o.failure = retry.Read(o.err)
+	if err := handle(ctx); err != nil {
+		o = p.failed(err)
+	}
+	returned = true
 	return o
+}
+
+func (p *pool) failed(err error) *outcome {
+	return &outcome{err: err, failure: retry.Read(err), excused: p.handling.Err() != nil}
 }
 
 func (p *pool) log(message string, err error, more ...slog.Attr) {
 	more = append(more, slog.String(p.from.Kind().String(), p.from.Name()), slog.Any("error", err))
-	p.from.Core().Options().Logger.LogAttrs(context.Background(), slog.LevelError, message, more...)
+	p.core.Options().Logger.LogAttrs(context.Background(), slog.LevelError, message, more...)
 }
 
 // passOver logs an error that the next call goes on past, and returns any other.

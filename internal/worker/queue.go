@@ -41,7 +41,7 @@ func Queue(ctx context.Context, q *queue.Queue, opts Options, newHandler func() 
 					ctx = jobs.context(ctx, run)
 				}
 				return handle(ctx, taken[0])
-			}); o.err == nil {
+			}); o == nil {
 				done = taken[0].Lease
 			} else {
 				err = settle(q, taken, o)
@@ -133,7 +133,7 @@ func (*queueSupply) size(t queue.Taken) int            { return len(t.Record.Bod
 func (q *queueSupply) alone() bool                     { return q.complete }
 func (*queueSupply) begin([]queue.Taken) (bool, error) { return true, nil }
 func (q *queueSupply) giveBack(batch []queue.Taken) {
-	_ = settle(q.Queue, batch, outcome{excused: true})
+	_ = settle(q.Queue, batch, &outcome{excused: true})
 }
 func (q *queueSupply) giveBackEarly(batch []queue.Taken) { q.giveBack(batch) }
 
@@ -148,8 +148,8 @@ func (*queueSupply) current(batch []queue.Taken) []queue.Taken {
 	})
 }
 
-func (q *queueSupply) end(batch []queue.Taken, o outcome) (clean bool, err error) {
-	if o.err != nil {
+func (q *queueSupply) end(batch []queue.Taken, o *outcome) (clean bool, err error) {
+	if o != nil {
 		return false, settle(q.Queue, batch, o)
 	}
 	return q.AckAll(batch)
@@ -157,7 +157,7 @@ func (q *queueSupply) end(batch []queue.Taken, o outcome) (clean bool, err error
 
 // settle deals with the messages of a handler that failed, and returns the error if it
 // ends the worker. The others in the batch of a job that was cancelled spend no attempt.
-func settle(q *queue.Queue, batch []queue.Taken, o outcome) error {
+func settle(q *queue.Queue, batch []queue.Taken, o *outcome) error {
 	interrupted := slices.ContainsFunc(batch, func(t queue.Taken) bool { return t.Run.Cancelled() })
 	if !o.excused && !interrupted {
 		q.FailAll(batch, o.failure)
