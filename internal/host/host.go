@@ -56,18 +56,20 @@ type Clock struct {
 
 	// The system's wall clock is so far ahead of its steady one. That is taken to hold until a steady time.
 	ahead, aheadUntil atomic.Int64
+	quickest          atomic.Int64 // of the measurements, in nanoseconds
 }
 
 // NewClock returns a clock that agrees with the system's.
-func NewClock() *Clock { return &Clock{origin: time.Now()} }
+func NewClock() *Clock {
+	c := &Clock{origin: time.Now()}
+	c.quickest.Store(int64(time.Microsecond))
+	return c
+}
 
 // time.Now reads two of the system's clocks, which is a fifth of a publish. On Linux both run at one rate
-// and count nanoseconds, so Wall reads one and adds their difference. It measures that this often, so it
-// notices a step that much later, and with this much error at most, all of it towards the future.
-const (
-	remeasureAfter = int64(100 * time.Microsecond)
-	maxError       = int64(200 * time.Nanosecond)
-)
+// and count nanoseconds, so Wall reads one and adds their difference. It measures that this often, and so
+// notices a step that much later. The error is towards the future, and less than a publish takes.
+const remeasureAfter = int64(100 * time.Microsecond)
 
 // Wall is the Unix time. It can step either way. It is not before a time.Now that preceded the call.
 func (c *Clock) Wall() int64 {
@@ -79,7 +81,8 @@ func (c *Clock) Wall() int64 {
 		return steady + c.ahead.Load() + c.stepped.Load()
 	}
 	now := time.Now()
-	if int64(now.Sub(c.origin))-steady <= maxError {
+	took, quickest := int64(now.Sub(c.origin))-steady, c.quickest.Load()
+	if c.quickest.Store(min(took, quickest+1)); took <= quickest+quickest/4 && took >= quickest-quickest/4 {
 		c.ahead.Store(now.UnixNano() - steady)
 		c.aheadUntil.Store(steady + remeasureAfter)
 	}

@@ -128,7 +128,7 @@ func withMutants(data []byte) [][]byte {
 // journals names the fixtures that have one, by format.
 var journals = map[int][]string{
 	1: {"format1/killed", "format1/handling"},
-	2: {"format2/killed", "format2/handling", "format2/compacting", "format2/crashing", "format2/damaged", "format2/jobs-killed"},
+	2: {"format2/killed", "format2/handling", "format2/compacting", "format2/crashing", "format2/following", "format2/damaged", "format2/jobs-killed"},
 }
 
 func TestTheFixturesHoldEveryOperation(t *testing.T) {

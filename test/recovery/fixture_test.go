@@ -154,6 +154,24 @@ func TestAGroupsStoredCrashesStillCount(t *testing.T) {
 	WantBodies(t, Drain(Must(b.Queue("g.dead"))), "poison")
 }
 
+func TestAGroupKeepsWhatItsHandlerHadDone(t *testing.T) {
+	b := Open(t, copyFixture(t, format2, "following", func() *machine {
+		m := newMachine(t)
+		b := Must(open(m.dir))
+		Check(Must(b.DeclareTopic("t", millrace.TopicConfig{})).Publish(background, numbered("m", 0, 300)...))
+		_ = Must(b.DeclareGroup("g", millrace.GroupConfig{Topics: []string{"t"}})).Consume(t.Context(), func(_ context.Context, r millrace.Record) error {
+			if r.Offset == 250 {
+				m.boot(t, m.Kill())
+				_ = b.Close() // its disk is gone
+			}
+			return nil
+		}, millrace.ConsumeOptions{})
+		return m
+	}), nil)
+	info := Must(Must(b.Group("g")).Info())
+	WantEqual(t, [2]int64{info.Lag, info.Delivered}, [2]int64{50, 251})
+}
+
 func TestAJournalledLossIsStillCounted(t *testing.T) {
 	dir := copyFixture(t, format2, "damaged", func() *machine {
 		m := newMachine(t)
