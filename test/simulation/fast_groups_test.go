@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/millrace/millrace"
@@ -18,9 +17,7 @@ import (
 // A group's handler must see the same with and without prefetch windows, whatever it does meanwhile.
 func TestAGroupsWindowChangesNothing(t *testing.T) {
 	for seed := range kit.Sample[uint64](24) {
-		var fast, plain []string
-		synctest.Test(t, func(t *testing.T) { fast = groupTranscript(t, seed, false) })
-		synctest.Test(t, func(t *testing.T) { plain = groupTranscript(t, seed, true) })
+		fast, plain := groupTranscript(t, seed, false), groupTranscript(t, seed, true)
 		for i := range min(len(fast), len(plain)) {
 			if fast[i] != plain[i] {
 				t.Fatalf("seed %d, after %q:\n  with windows: %s\nwithout them: %s", seed, plain[max(i-4, 0):i], fast[i], plain[i])
@@ -50,7 +47,7 @@ func groupTranscript(t *testing.T, seed uint64, noFastPaths bool) []string {
 		s.look()
 		s.publish(500)
 		var left *faultfs.FS
-		ctx, stop := context.WithTimeout(t.Context(), time.Hour)
+		ctx, stop := context.WithCancel(t.Context())
 		calls := 100 + s.IntN(300)
 		kit.Check(s.group.Consume(ctx, func(_ context.Context, r millrace.Record) error {
 			s.lines = append(s.lines, fmt.Sprint(r.Position, r.Key))
