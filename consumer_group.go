@@ -99,9 +99,9 @@ func (g *ConsumerGroup) SeekTopic(ctx context.Context, topic string, to Start) e
 
 // Lag returns how many offsets the group has yet to commit. [ConsumerGroup.Info]
 // has it by partition.
-func (g *ConsumerGroup) Lag() (int64, error) {
-	info, err := g.Info()
-	return info.Lag, err
+func (g *ConsumerGroup) Lag() (lag int64, err error) {
+	err = g.entity.Stats(true, func(s *spec.Stats) { lag = totalLag(s) })
+	return lag, err
 }
 
 // Dead returns the queue "<group>.dead", creating it if need be.

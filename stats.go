@@ -1,6 +1,7 @@
 package millrace
 
 import (
+	"slices"
 	"time"
 
 	"github.com/millrace/millrace/internal/core"
@@ -14,9 +15,9 @@ type QueueStats struct{ Ready, Delayed, InFlight, Bytes, Dropped int64 }
 
 // Stats returns what the queue holds now. It changes nothing, and reads nothing from
 // the disk. If timers are due or a Source has new records, it waits for those first.
-func (q *Queue) Stats() (QueueStats, error) {
-	s, err := q.entity.Stats(false)
-	return queueStats(&s), err
+func (q *Queue) Stats() (stats QueueStats, err error) {
+	err = q.entity.Stats(false, func(s *spec.Stats) { stats = queueStats(s) })
+	return stats, err
 }
 
 func queueStats(s *spec.Stats) QueueStats {
@@ -56,11 +57,15 @@ type TenantInfo struct {
 }
 
 // Info returns the queue's statistics in full.
-func (q *Queue) Info() (QueueInfo, error) {
-	s, err := q.entity.Stats(true)
+func (q *Queue) Info() (info QueueInfo, err error) {
+	err = q.entity.Stats(true, info.fill)
+	return info, err
+}
+
+func (info *QueueInfo) fill(s *spec.Stats) {
 	c := &s.Counts
-	info := QueueInfo{
-		QueueStats: queueStats(&s), AwaitingRoom: s.AwaitingRoom, Oldest: s.Oldest, SourceLag: totalLag(&s),
+	*info = QueueInfo{
+		QueueStats: queueStats(s), AwaitingRoom: s.AwaitingRoom, Oldest: s.Oldest, SourceLag: totalLag(s),
 		Published: c[spec.Published], Duplicates: c[spec.Duplicates], Delivered: c[spec.Delivered],
 		Acked: c[spec.Acked], Retried: c[spec.Retried], DeadLettered: c[spec.DeadLettered],
 		Redriven: c[spec.Redriven], Purged: c[spec.Purged], Cancelled: c[spec.Cancelled],
@@ -75,7 +80,6 @@ func (q *Queue) Info() (QueueInfo, error) {
 	for _, t := range s.Busiest {
 		info.Busiest = append(info.Busiest, TenantInfo(t))
 	}
-	return info, err
 }
 
 // TopicInfo is a topic's statistics. The counts run from its creation.
@@ -97,17 +101,21 @@ type PartitionInfo struct {
 }
 
 // Info returns the topic's statistics.
-func (t *Topic) Info() (TopicInfo, error) {
-	s, err := t.entity.Stats(true)
+func (t *Topic) Info() (info TopicInfo, err error) {
+	err = t.entity.Stats(true, info.fill)
+	return info, err
+}
+
+func (info *TopicInfo) fill(s *spec.Stats) {
 	c := &s.Counts
-	info := TopicInfo{
+	*info = TopicInfo{
 		Scheduled: c[spec.Delayed], Published: c[spec.Published], Duplicates: c[spec.Duplicates],
 		Cancelled: c[spec.Cancelled], Removed: c[spec.Removed], Compacted: c[spec.Compacted], Erased: c[spec.Erased],
 	}
+	info.Partitions = slices.Grow(info.Partitions, len(s.Partitions))
 	for _, p := range s.Partitions {
 		info.Partitions, info.Bytes = append(info.Partitions, PartitionInfo{p.First, p.Next, p.Bytes}), info.Bytes+p.Bytes
 	}
-	return info, err
 }
 
 // GroupInfo is a consumer group's statistics. The counts run from its creation.
@@ -143,17 +151,21 @@ type Failure struct {
 }
 
 // Info returns the group's statistics.
-func (g *ConsumerGroup) Info() (GroupInfo, error) {
-	s, err := g.entity.Stats(true)
+func (g *ConsumerGroup) Info() (info GroupInfo, err error) {
+	err = g.entity.Stats(true, info.fill)
+	return info, err
+}
+
+func (info *GroupInfo) fill(s *spec.Stats) {
 	c := &s.Counts
-	info := GroupInfo{
-		Members: s.Members, Paused: len(s.Paused) > 0, Lag: totalLag(&s), Delivered: c[spec.Delivered], Retried: c[spec.Retried],
+	*info = GroupInfo{
+		Members: s.Members, Paused: len(s.Paused) > 0, Lag: totalLag(s), Delivered: c[spec.Delivered], Retried: c[spec.Retried],
 		DeadLettered: c[spec.DeadLettered], Missed: c[spec.Missed], Damaged: c[spec.Damaged],
 	}
+	info.Partitions = slices.Grow(info.Partitions, len(s.Partitions))
 	for _, p := range s.Partitions {
 		info.Partitions = append(info.Partitions, GroupPartition{p.Topic, p.Partition, p.Committed, p.Lag, p.Member, (*Failure)(p.Failure)})
 	}
-	return info, err
 }
 
 func totalLag(s *spec.Stats) (lag int64) {
@@ -169,9 +181,9 @@ type ExchangeInfo struct {
 }
 
 // Info returns the exchange's statistics.
-func (e *Exchange) Info() (ExchangeInfo, error) {
-	s, err := e.entity.Stats(false)
-	return ExchangeInfo{Dropped: s.Counts[spec.Unroutable]}, err
+func (e *Exchange) Info() (info ExchangeInfo, err error) {
+	err = e.entity.Stats(false, func(s *spec.Stats) { info.Dropped = s.Counts[spec.Unroutable] })
+	return info, err
 }
 
 // BrokerInfo is what a broker takes of its machine. The counts run from Open.

@@ -14,6 +14,9 @@ const maxBusiest = 10
 
 // busiest returns the tenants whose lanes hold the most.
 func (b *Backlog) busiest() []spec.TenantStats {
+	if len(b.tenants) == 0 {
+		return nil
+	}
 	ready := map[*tenant]int64{}
 	for _, l := range b.logs {
 		if t := l.lane.tenant; t != nil && t.name != "" {

@@ -25,6 +25,9 @@ func (n *Entity) HasPauses() bool { return len(n.paused) > 0 }
 
 // Paused lists the paused scopes, in order.
 func (n *Entity) Paused() []spec.Scope {
+	if !n.HasPauses() {
+		return nil
+	}
 	return slices.SortedFunc(maps.Keys(n.paused), func(a, b spec.Scope) int {
 		return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Key, b.Key))
 	})

@@ -61,8 +61,11 @@ func Outcome(n *core.Entity, reason Reason) spec.Counter {
 // Letter is a message and the deaths that it has been through, the newest first.
 type Letter struct {
 	segment.Message
-	Deaths []segment.Death
+	Deaths Deaths
 }
+
+// Deaths is those of one message, the newest first.
+type Deaths []segment.Death
 
 // Read decodes a record. The letter shares memory with it.
 func Read(r segment.Record) (l Letter, err error) {
@@ -103,11 +106,11 @@ func placeName(n *core.Entity) string {
 // nothing makes it wait.
 const maxRounds = 100
 
-// ClosesCycle reports whether reaching a queue or a group would send the letter round
+// CloseCycle reports whether reaching a queue or a group would send the letter round
 // for ever. As in RabbitMQ, a rejection on the way makes the cycle a deliberate one.
-func (l *Letter) ClosesCycle(n *core.Entity) bool {
+func (deaths Deaths) CloseCycle(n *core.Entity) bool {
 	name, deliberate, waits := placeName(n), false, false
-	for _, d := range l.Deaths {
+	for _, d := range deaths {
 		deliberate, waits = deliberate || Reason(d.Reason) == Rejected, waits || Reason(d.Reason) == Expired
 		if d.Queue == name {
 			return !deliberate || !waits && d.Count >= maxRounds

@@ -124,8 +124,8 @@ func (d *Destination) PauseTimers() (resume func()) {
 	}
 }
 
-// timersAtOnce keeps a step to about a quarter of a millisecond.
-const timersAtOnce = 64
+// timersAtOnce keeps a step to about half a millisecond.
+const timersAtOnce = 128
 
 func (d *Destination) fireTimers(now int64) {
 	if d.timers.pauses > 0 || d.Spec().TTL > 0 && d.AwaitsDeclaration() {
@@ -154,7 +154,9 @@ func (d *Destination) fireTimers(now int64) {
 		}
 	}
 	d.Rules.Grew(now)
-	if err == nil {
+	if len(due) == timersAtOnce { // more may be due
+		t.alarm.Set(notBefore)
+	} else if err == nil {
 		err = c.Keys().Scan(d.firstTimerKey(), keys.In(d.Space(), keys.Timer).End(), func(key, _ []byte) bool {
 			t.alarm.Set(max(int64(keys.UintAt(key, keys.SpaceSize)), notBefore))
 			return false

@@ -124,29 +124,29 @@ func (b *batch) add(to *Entity, msgs []segment.Message, keep bool) error {
 	if len(b.messages)+len(msgs) > maxBatchMessages {
 		return fmt.Errorf("%w: one call can publish %d messages at most", errs.ErrTooLarge, maxBatchMessages)
 	}
-	had := len(b.messages)
-	b.messages = slices.Grow(b.messages, len(msgs))[:had+len(msgs)]
+	had, data, now, mixed := len(b.messages), b.data, b.now, b.mixed
+	all := slices.Grow(b.messages, len(msgs))[:had+len(msgs)]
 	for i := range msgs {
-		m, p := &msgs[i], &b.messages[had+i] // filled in place, which is measurably faster
-		p.to, p.from, p.body, p.due, p.headers = to, len(b.data)-op.Prefix, len(m.Body), 0, nil
-		p.hasKey, p.hasID, p.hasTenant, p.priority = m.Key != "", m.ID != "", m.Tenant != "", m.Priority
-		if b.isScheduled(m) {
-			p.due = spec.UnixNano(m.DeliverAt)
-			b.data = appendScheduled(b.data, *m, b.now)
+		m, p, from := &msgs[i], &all[had+i], len(data) // filled in place, which is measurably faster
+		if p.due = 0; b.isScheduled(m) {
+			p.due, mixed = spec.UnixNano(m.DeliverAt), true
+			data = appendScheduled(data, *m, now)
 		} else {
-			b.data = segment.AppendRecord(b.data, m, b.now, nil)
+			data = segment.AppendRecord(data, m, now, nil)
 		}
-		p.end = len(b.data) - op.Prefix
+		p.to, p.from, p.end, p.body, p.headers = to, from-op.Prefix, len(data)-op.Prefix, len(m.Body), nil
+		p.hasKey, p.hasID, p.hasTenant, p.priority = m.Key != "", m.ID != "", m.Tenant != "", m.Priority
 		if to.Kind() == spec.Exchange {
 			p.headers = m.Headers
 			if keep {
 				p.headers = maps.Clone(m.Headers)
 			}
 		}
-		first := &b.messages[0]
-		b.mixed = b.mixed || p.due != 0 || p.priority != first.priority || to != first.to || !b.record(p).HasOnly(wholeFlags) ||
-			len(b.messages) > 1 && (m.Tenant != "" || first.hasTenant)
+		first := &all[0]
+		mixed = mixed || !segment.Record(data[from:]).HasOnly(wholeFlags) ||
+			p != first && (m.Priority != first.priority || to != first.to || m.Tenant != "" || first.hasTenant)
 	}
+	b.messages, b.data, b.mixed = all, data, mixed
 	return nil
 }
 

@@ -31,14 +31,17 @@ func (p participant) PlanDeadLetter(from *core.Entity, r segment.Record, death d
 		targets = to.route(nil, new([]uint64), letter.RoutingKey, letter.Headers)
 	}
 	receivers := targets
-	if dead := p.named[spec.Queue][deadletter.QueueName(from)]; len(targets) == 0 && dead != nil {
-		receivers = []*Entity{dead}
+	if len(targets) == 0 {
+		if dead := p.named[spec.Queue][deadletter.QueueName(from)]; dead != nil {
+			receivers = []*Entity{dead}
+		}
 	}
 	if !p.core.HasRoom(marginFor(slices.Values(receivers)), int64(len(r)*max(len(targets), 1))) {
 		p.core.Reclaim()
 		return nil
 	}
-	return func() { p.sendDeadLetter(from, &letter, r, targets) }
+	deaths, record, to := letter.Deaths, r, targets
+	return func() { p.sendDeadLetter(from, deaths, record, to) }
 }
 
 // marginFor is what a move to all of some destinations must leave of the disk.
@@ -50,9 +53,9 @@ func marginFor(destinations iter.Seq[*Entity]) core.Margin {
 	return margin
 }
 
-func (e *Engine) sendDeadLetter(from *core.Entity, letter *deadletter.Letter, r segment.Record, targets []*Entity) {
+func (e *Engine) sendDeadLetter(from *core.Entity, deaths deadletter.Deaths, r segment.Record, targets []*Entity) {
 	routed := len(targets)
-	targets = slices.DeleteFunc(targets, func(to *Entity) bool { return to.closesCycle(letter) || to.destination.Refusal(r) != nil })
+	targets = slices.DeleteFunc(targets, func(to *Entity) bool { return to.closesCycle(deaths) || to.destination.Refusal(r) != nil })
 	if len(targets) < max(routed, 1) {
 		if dead := e.deadQueue(from); !slices.Contains(targets, dead) {
 			dead.destination.Arrive(r, false)
@@ -65,13 +68,13 @@ func (e *Engine) sendDeadLetter(from *core.Entity, letter *deadletter.Letter, r 
 }
 
 // closesCycle reports whether arriving at a topic or a queue would send a letter round for ever.
-func (n *Entity) closesCycle(letter *deadletter.Letter) bool {
+func (n *Entity) closesCycle(deaths deadletter.Deaths) bool {
 	t := n.Topic()
 	if t == nil {
-		return letter.ClosesCycle(&n.Entity)
+		return deaths.CloseCycle(&n.Entity)
 	}
 	for reader := range t.Readers {
-		if letter.ClosesCycle(reader) {
+		if deaths.CloseCycle(reader) {
 			return true
 		}
 	}

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"sync"
 
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/destination"
@@ -114,23 +115,35 @@ func (n *Entity) Config() (s spec.Spec, fallback *Entity, err error) {
 	return s, fallback, err
 }
 
-// Stats returns how n stands now, and changes nothing. Detail may read a block for each
+// Stats shows how n stands now to a function, which may not keep that, and changes nothing.
+// Detail may read a block for each
 // of its logs.
-func (n *Entity) Stats(detail bool) (s spec.Stats, err error) {
-	err = n.View(func() error {
-		n.CatchUp()
-		err := n.Usable()
-		if n.Kind() == spec.Topic { // whose offsets are those that readers see
-			err = n.AwaitVisible(context.Background())
-		}
-		if err == nil {
-			s.Counts = n.Counts()
-			n.owner.Stats(&s, detail)
-		}
-		return err
-	})
-	return s, err
+func (n *Entity) Stats(detail bool, use func(*spec.Stats)) error {
+	s, ok := spareStats.Get().(*spec.Stats)
+	if !ok {
+		s = new(spec.Stats)
+	}
+	c := n.Core()
+	c.Lock()
+	n.CatchUp()
+	err := n.Usable()
+	if err == nil && n.Kind() == spec.Topic { // whose offsets are those that readers see
+		err = n.AwaitVisible(context.Background())
+	}
+	if err == nil {
+		s.Counts = n.Counts()
+		n.owner.Stats(s, detail)
+	}
+	err = c.Unlock(err)
+	use(s)
+	partitions := s.Partitions[:0]
+	*s = spec.Stats{}
+	s.Partitions = partitions
+	spareStats.Put(s)
+	return err
 }
+
+var spareStats sync.Pool
 
 // Cancel removes the scheduled messages with an ID, and the job with it, from every topic and queue that n leads to.
 func (n *Entity) Cancel(ctx context.Context, id string) error {

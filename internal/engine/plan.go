@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -183,6 +184,8 @@ func (b *batch) deduplicate(to *Entity, id string) (repeats int, at spec.Positio
 	return repeats, at, nil
 }
 
+var errBehind = fmt.Errorf("%w: others have waited longer for room", errs.ErrFull)
+
 // admit checks the totals against each destination's limits. With ErrFull it returns the
 // queue that is full, if that has its publishers wait for room.
 func (b *batch) admit() (blocking *queue.Queue, err error) {
@@ -206,7 +209,7 @@ func (b *batch) admit() (blocking *queue.Queue, err error) {
 		} else if refusal != nil {
 			return nil, refusal
 		} else if s.Overflow == spec.WaitForRoom && !b.inTx && t.Freed.Count == 0 && b.ticket.IsBehind(t.to.Queue()) {
-			blocking, err = t.to.Queue(), errs.ErrFull
+			blocking, err = t.to.Queue(), cmp.Or(err, errBehind)
 		}
 	}
 	if unshared > int64(2*b.core.Options().MaxBatchBytes+len(b.data)) {

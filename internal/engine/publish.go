@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 
 	"github.com/millrace/millrace/internal/core"
@@ -139,8 +140,12 @@ func (b *batch) awaitRoom(ctx context.Context, check func() error) error {
 	return err
 }
 
+// A batch that fits, but is behind others that have waited, yields to them so many times before it
+// joins their line. If each joined at once the line would never end, and every publish would park.
+const maxYields = 8
+
 func (b *batch) tryUntilRoom(ctx context.Context, check func() error) error {
-	for c, refusals := b.core, 0; ; b.restamp() {
+	for c, refusals, yields := b.core, 0, 0; ; b.restamp() {
 		if err := check(); err != nil {
 			return err
 		}
@@ -157,6 +162,8 @@ func (b *batch) tryUntilRoom(ctx context.Context, check func() error) error {
 		case undeclared != nil: // expiry may make room
 			again = true
 			undeclared.AcceptSpec()
+		case errors.Is(refusal, errBehind) && !b.waited && yields < maxYields:
+			yields, again, err = yields+1, true, c.Unlocked(runtime.Gosched)
 		case blocking != nil && !b.inTx:
 			b.ticket.Join(blocking)
 			b.waited, again, err = true, true, blocking.AwaitRoom(ctx)

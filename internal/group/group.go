@@ -190,7 +190,7 @@ func (g *Group) Stats(s *spec.Stats, detail bool) {
 	if s.Members = len(g.members); detail {
 		g.balance()
 		s.Paused = g.Paused()
-		s.Partitions = g.Subscriber.Stats(func(c *topic.Cursor, s *spec.PartitionStats) {
+		s.Partitions = g.Subscriber.AppendStats(s.Partitions, func(c *topic.Cursor, s *spec.PartitionStats) {
 			s.Member, s.Failure = partitionOf(c).owner.number(), partitionOf(c).failure()
 		})
 	}

@@ -17,7 +17,7 @@ func (q *Queue) Stats(s *spec.Stats, detail bool) {
 	s.Counts[spec.Delivered] += taken
 	s.Ready, s.InFlight = -taken, int64(len(window.inFlight))
 	if detail {
-		s.Partitions = q.source.Stats(func(*topic.Cursor, *spec.PartitionStats) {})
+		s.Partitions = q.source.AppendStats(s.Partitions, func(*topic.Cursor, *spec.PartitionStats) {})
 	}
 	q.Backlog.Stats(s, detail, q.lent)
 }

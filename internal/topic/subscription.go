@@ -113,19 +113,21 @@ func (s *Subscriber) Resume() {
 	}
 }
 
-// Stats returns how the reader stands in each partition, by topic. More adds what only
+// AppendStats appends how the reader stands in each partition, by topic. More adds what only
 // the owner of a cursor knows.
-func (s *Subscriber) Stats(more func(*Cursor, *spec.PartitionStats)) (all []spec.PartitionStats) {
+func (s *Subscriber) AppendStats(all []spec.PartitionStats, more func(*Cursor, *spec.PartitionStats)) []spec.PartitionStats {
 	for _, sub := range s.Subscriptions {
 		for i, active := 0, sub.Active(); active && i < len(sub.cursors); i++ {
 			c := sub.cursors[i]
-			ps := c.partition.stats()
+			all = append(all, c.partition.stats())
+			ps := &all[len(all)-1]
 			ps.Committed, ps.Lag = c.committed, max(ps.Next-max(c.committed, ps.First), 0)
-			more(c, &ps)
-			all = append(all, ps)
+			more(c, ps)
 		}
 	}
-	slices.SortStableFunc(all, func(a, b spec.PartitionStats) int { return strings.Compare(a.Topic, b.Topic) })
+	if len(s.Subscriptions) > 1 {
+		slices.SortStableFunc(all, func(a, b spec.PartitionStats) int { return strings.Compare(a.Topic, b.Topic) })
+	}
 	return all
 }
 
