@@ -90,6 +90,8 @@ func (s *salvage) apply(o *op.Op) bool {
 		return true
 	case op.Trim, op.Compact: // the copy does these again, if they are still right without what was lost
 		return true
+	case op.OpenGroupWindow: // its bits count from a committed offset that may be lost
+		return true
 	case op.Attempt, op.Settle, op.OpenWindow, op.Defer:
 		s.extend(o.N[0], o.N[1]+1)
 	case op.Erase:

@@ -1,6 +1,7 @@
 package recovery
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -66,6 +67,34 @@ func TestATableStaysInStepWithItsOffsetsWhenACommitIsLost(t *testing.T) {
 	WantBodies(t, Must(m.consumeAt(m.copyDir)), "topic in 0/0: a", "topic in 0/1: b", "topic in 0/2: c",
 		`table other: "row"=kept`, `table recovered-3: "sum"=<after 3>`, `table sums: "sum"=<after 1>`)
 	WantEqual(t, Must(Must(m.openCopy(t).Group("job")).Info()).Partitions[0].Committed, 1)
+}
+
+// The handler's window begins where a lost seek has put the group, so its bits say nothing of the records
+// after the offset that survives.
+func TestAGroupSkipsNothingWhenTheSeekBeforeItsWindowIsLost(t *testing.T) {
+	m := newMachine(t)
+	var killed *faultfs.FS
+	m.run(func(b *millrace.Broker) {
+		Check(Must(b.DeclareTopic("in", millrace.TopicConfig{})).Publish(background, Messages(Numbered("m", 40)...)...))
+		g, notes := Must(b.DeclareGroup("g", millrace.GroupConfig{Topics: []string{"in"}, From: millrace.AtOffset(20)})), Must(b.DeclareTable("notes"))
+		Check(b.Update(background, func(tx *millrace.Tx) error {
+			return errors.Join(tx.Put(notes, "note", []byte("<again>")), tx.Seek(g, millrace.Oldest()))
+		}))
+		Check(b.Sync(background))
+		ctx, stop := context.WithCancel(background)
+		defer stop()
+		Check(g.Consume(ctx, func(_ context.Context, r millrace.Record) error {
+			if r.Offset == 5 {
+				killed = m.Clone()
+				stop()
+			}
+			return nil
+		}, millrace.ConsumeOptions{}))
+	})
+	m.boot(t, killed)
+	m.spoil(t, "", "<again>")
+	wantProblem(t, m.repair(t), "entries lost: 1,")
+	WantEqual(t, Must(Must(m.openCopy(t).Group("g")).Info()).Partitions[0].Committed, 20)
 }
 
 func TestDeletedKeysStayDeletedWhenTheEntryThatAddedPartitionsIsLost(t *testing.T) {
