@@ -188,8 +188,8 @@ func (m Move) Apply() {
 // Stats fills in what is particular to a group.
 func (g *Group) Stats(s *spec.Stats, detail bool) {
 	if s.Members = len(g.members); detail {
-		g.balance()
-		s.Paused = g.Paused()
+		g.balance() // which may close windows, and so add to the counts
+		s.Counts, s.Paused = g.Counts(), g.Paused()
 		s.Partitions = g.Subscriber.Stats(func(c *topic.Cursor, s *spec.PartitionStats) {
 			s.Member, s.Failure = partitionOf(c).owner.number(), partitionOf(c).failure()
 		})

@@ -40,3 +40,25 @@ func TestAHandlerInABacklogMissesWhatIsRemovedMeanwhile(t *testing.T) {
 		})
 	}
 }
+
+// A large group puts off its rebalance until a look, which then closes the window.
+func TestALookThatRebalancesCountsAllThatAHandlerWasGiven(t *testing.T) {
+	kit.InBubble(t, func(t *testing.T, b *millrace.Broker) {
+		kit.Check(kit.Must(b.DeclareTopic("t", millrace.TopicConfig{})).Publish(t.Context(), kit.Messages(kit.Numbered("m", 200)...)...))
+		g := kit.Must(b.DeclareGroup("g", millrace.GroupConfig{Topics: []string{"t"}}))
+		ctx, stop := context.WithCancel(t.Context())
+		defer stop()
+		var info millrace.GroupInfo
+		kit.Check(g.Consume(ctx, func(_ context.Context, r millrace.Record) error {
+			if r.Offset < 100 {
+				kit.Must(g.Join())
+			} else {
+				info = kit.Must(g.Info())
+				stop()
+			}
+			return nil
+		}, millrace.ConsumeOptions{}))
+		kit.WantEqual(t, info.Delivered, 101)
+		kit.WantEqual(t, info.Lag, 100)
+	})
+}
