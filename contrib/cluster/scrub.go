@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/contrib/cluster/internal/durable"
@@ -47,15 +48,20 @@ func (in *instance) scrubAll(ctx context.Context, b *millrace.Broker) error {
 	if err := cmp.Or(b.Scrub(ctx, nil), b.Sync(ctx)); err != nil {
 		return err
 	}
-	var (
-		index uint64
-		all   members
-	)
-	in.update(func() { index, all = in.applied, in.members })
-	for _, m := range all.without(in.cfg.ID) { // a node that joins later copies a clean broker
-		if err := in.askToScrub(ctx, m, index); err != nil {
-			return fmt.Errorf("scrub node %q: %w", m.Name, err)
+	var index uint64
+	in.update(func() { index = in.applied })
+	// A node that is added meanwhile may copy a follower that has yet to be scrubbed, so it has a turn too.
+	for done := map[string]bool{in.cfg.ID: true}; ; {
+		var all members
+		in.update(func() { all = slices.Clone(in.members) })
+		next := slices.IndexFunc(all, func(m member) bool { return !done[m.Name] })
+		if next < 0 {
+			break
 		}
+		if err := in.askToScrub(ctx, all[next], index); err != nil {
+			return fmt.Errorf("scrub node %q: %w", all[next].Name, err)
+		}
+		done[all[next].Name] = true
 	}
 	return in.scrubRest(ctx)
 }

@@ -38,6 +38,7 @@ type Backlog struct {
 	logs       []*Log // in the order in which they were made
 	byIndex    map[int]*Log
 	levels     []*level // the highest priority first
+	lowest     *level   // the last of those, which is the usual one
 	firstLevel int      // no level before this index has anything to hand out
 	spareLanes int      // that can be bound, or are
 	unbound    []*lane
@@ -117,9 +118,9 @@ func (b *Backlog) Redeclared(old *spec.Spec) {
 }
 
 // Destroy lets go of a backlog whose entity has been removed, and whose leases have ended.
-func (b *Backlog) Destroy(gone iter.Seq[*Message]) {
+func (b *Backlog) Destroy() {
 	b.Destination.Destroy()
-	b.forgetIdle(gone)
+	b.forgetIdle(func(func(*Message) bool) {})
 	delete(b.common.wasteful, b)
 	for _, a := range []*alarm.Alarm{&b.restAlarm, &b.backoffAlarm, &b.letterAlarm, &b.stallAlarm, &b.unpinAlarm} {
 		a.Stop()
@@ -151,8 +152,8 @@ func (b *Backlog) HasCopied() bool { return !b.Core().IsCheckpointed(b.copiedAt)
 // Place implements destination.Rules.
 func (b *Backlog) Place(r segment.Record, priority uint8, _ int) *core.Log {
 	var n *lane
-	if r.HasOnly(^uint16(segment.FlagTenant)) && !b.Spec().OrderByKey {
-		n = b.laneFor(priority, "")
+	if v := b.lowest; v != nil && v.priority == priority && v.plain != nil && r.HasOnly(^uint16(segment.FlagTenant)) && !b.Spec().OrderByKey {
+		n = v.plain
 	} else {
 		e := r.Envelope()
 		if n = b.laneFor(priority, e.Tenant); e.Key != "" && b.Spec().OrderByKey {

@@ -82,14 +82,14 @@ type level struct {
 
 // level returns that of a priority, making it if need be.
 func (b *Backlog) level(priority uint8) *level {
-	if n := len(b.levels); n > 0 && b.levels[n-1].priority == priority {
-		return b.levels[n-1]
+	if b.lowest != nil && b.lowest.priority == priority {
+		return b.lowest
 	}
 	at, found := slices.BinarySearchFunc(b.levels, priority, func(v *level, priority uint8) int { return cmp.Compare(priority, v.priority) })
 	if !found {
 		b.levels, b.firstLevel = slices.Insert(b.levels, at, &level{priority: priority}), 0
 		for rank, v := range b.levels {
-			v.rank = rank
+			v.rank, b.lowest = rank, v
 		}
 	}
 	return b.levels[at]

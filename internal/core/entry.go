@@ -97,17 +97,20 @@ func (c *Core) HasAppended() bool { return len(c.entry.appended) > 0 }
 // next flush. It returns the position that a publisher must wait for, or zero. It
 // returns an error only if the broker has failed.
 func (c *Core) Commit() (required int64, err error) {
-	if c.entry.Empty() {
-		c.entry.mustSync, c.entry.batch = false, nil
+	n := &c.entry
+	switch {
+	case n.Empty():
+		if n.mustSync = false; n.batch != nil {
+			n.batch = nil
+		}
 		return 0, c.failure
-	}
-	if c.passive {
+	case c.passive:
 		c.Fail(errOwnEntry)
 	}
 	if err = c.failure; err == nil {
-		required, err = c.append(c.entry.finish())
+		required, err = c.append(n.finish())
 	}
-	c.entry.reset()
+	n.reset()
 	return required, err
 }
 

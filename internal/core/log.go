@@ -75,9 +75,10 @@ func (l *Log) String() string { return l.owner.String() }
 
 // Publish appends a run of the entry's records.
 func (l *Log) Publish(from, to int) {
-	n, first := &l.entity.core.entry, l.Next
-	n.Add4(op.Publish, int64(l.ID), int64(from), int64(to), first)
+	entity, first := l.entity, l.Next
+	n := &entity.core.entry
 	records := n.records[from:to]
+	n.Add4(op.Publish, int64(l.ID), int64(from), int64(to), first)
 	l.joinEntry()
 	switch o := &n.origin; {
 	case len(records) >= l.Shape.BlockBytes/2:
@@ -92,7 +93,7 @@ func (l *Log) Publish(from, to int) {
 	}
 	l.owner.Added(first, records)
 	l.published = true
-	l.entity.counts[spec.Published] += l.Next - first
+	entity.counts[spec.Published] += l.Next - first
 }
 
 // End is the offset that the next record will get, after those of an unfinished run.

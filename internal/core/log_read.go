@@ -80,7 +80,10 @@ func (l *Log) BlockAt(t int64) (int64, error) {
 }
 
 // IsDamage reports whether err is that of a block which cannot be read back.
-func IsDamage(err error) bool { return errors.As(err, new(*log.Damage)) }
+func IsDamage(err error) bool {
+	_, ok := errors.AsType[*log.Damage](err)
+	return ok
+}
 
 // Explain turns an error from reading l into one for the application.
 func (l *Log) Explain(err error) error {

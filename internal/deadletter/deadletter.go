@@ -78,7 +78,7 @@ func Read(r segment.Record) (l Letter, err error) {
 // Record encodes the letter as it starts afresh in another place.
 func (l *Letter) Record(now int64) segment.Record {
 	l.TTL, l.DeliverAt = 0, time.Time{}
-	return segment.AppendRecord(make([]byte, 0, len(l.Body)+256), &l.Message, now, &segment.History{Deaths: l.Deaths})
+	return segment.AppendRecord(make([]byte, 0, len(l.Body)+128), &l.Message, now, &segment.History{Deaths: l.Deaths})
 }
 
 // AddDeath puts a death first, merged with any earlier one of the same place and reason,

@@ -30,18 +30,20 @@ func (p participant) PlanDeadLetter(from *core.Entity, r segment.Record, death d
 	if to := p.entities[from.Spec().Fallback]; to != nil {
 		targets = to.route(nil, new([]uint64), letter.RoutingKey, letter.Headers)
 	}
-	receivers := targets
-	if len(targets) == 0 {
-		if dead := p.named[spec.Queue][deadletter.QueueName(from)]; dead != nil {
-			receivers = []*Entity{dead}
-		}
-	}
-	if !p.core.HasRoom(marginFor(slices.Values(receivers)), int64(len(r)*max(len(targets), 1))) {
+	size := int64(len(r) * max(len(targets), 1))
+	if plenty := !p.core.Tight() && p.core.HasRoom(core.ToMove, size); !plenty && !p.core.HasRoom(p.marginOfLetter(from, targets), size) {
 		p.core.Reclaim()
 		return nil
 	}
 	deaths, record, to := letter.Deaths, r, targets
 	return func() { p.sendDeadLetter(from, deaths, record, to) }
+}
+
+func (e *Engine) marginOfLetter(from *core.Entity, targets []*Entity) core.Margin {
+	if dead := e.named[spec.Queue][deadletter.QueueName(from)]; len(targets) == 0 && dead != nil {
+		targets = []*Entity{dead}
+	}
+	return marginFor(slices.Values(targets))
 }
 
 // marginFor is what a move to all of some destinations must leave of the disk.

@@ -62,7 +62,7 @@ type Clock struct {
 // NewClock returns a clock that agrees with the system's.
 func NewClock() *Clock {
 	c := &Clock{origin: time.Now()}
-	c.quickest.Store(int64(time.Microsecond))
+	c.quickest.Store(int64(100 * time.Nanosecond)) // it falls to what this machine takes at once, and rises slowly
 	return c
 }
 

@@ -19,15 +19,21 @@ const maxKept = 1 << 20
 type Builder struct {
 	buffer     []byte // Prefix zeros, the sequence number, the operations, and room for more
 	first, end int    // of the operations
+	sequence   uint64
 }
 
 // Reset begins the entry with a sequence number.
 func (b *Builder) Reset(sequence uint64) {
+	if sequence == b.sequence+1 && sequence%0x80 != 0 && b.first > 0 && len(b.buffer) <= maxKept {
+		b.sequence, b.end = sequence, b.first
+		b.buffer[Prefix]++ // nothing carries, so the rest of the varint stands
+		return
+	}
 	if len(b.buffer) > maxKept || b.buffer == nil {
 		b.buffer = make([]byte, 256)
 	}
 	first := putUvarint(b.buffer, Prefix, sequence)
-	b.first, b.end = first, first
+	b.sequence, b.first, b.end = sequence, first, first
 }
 
 // putUvarint is binary.PutUvarint at an index, and returns the next. Slicing the buffer for

@@ -4,7 +4,6 @@
 package queue
 
 import (
-	"maps"
 	"sync/atomic"
 
 	"github.com/millrace/millrace/internal/alarm"
@@ -90,7 +89,10 @@ func (q *Queue) Destroy() {
 	for m := range q.InFlight {
 		q.endLease(m)
 	}
-	q.Backlog.Destroy(maps.Values(q.running))
+	for _, m := range q.running { // those that have gone, and still run
+		q.endLease(m)
+	}
+	q.Backlog.Destroy()
 	q.jobFilter.Drop(q.jobs())
 	for _, a := range []*alarm.Alarm{&q.leaseAlarm, &q.detention.keepOrder, &q.dropAlarm, &q.source.alarm, &q.jobsAlarm, &q.filterAlarm} {
 		a.Stop()

@@ -59,7 +59,10 @@ func Permanent(err error) error {
 }
 
 // IsPermanent reports whether err wraps a result of Permanent.
-func IsPermanent(err error) bool { return errors.As(err, new(*permanent)) }
+func IsPermanent(err error) bool {
+	_, ok := errors.AsType[*permanent](err)
+	return ok
+}
 
 type delayed struct {
 	error
