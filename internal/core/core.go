@@ -99,6 +99,7 @@ type Core struct {
 
 	_           cpu.CacheLinePad // handlers read the fields above without the lock
 	mu          turn.Mutex
+	_ cpu.CacheLinePad // and those who wait poll this line
 	err         error // why calls are refused: a failure, or ErrClosed
 	refuses     bool  // it is passive, or err is set
 	failure     error

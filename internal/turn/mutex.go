@@ -36,8 +36,7 @@ func (m *Mutex) Lock() {
 
 func (m *Mutex) backOff() {
 	for try := 0; try < 4 && !m.reserved.Load(); try++ {
-		for range 6000 { // about two microseconds; it counts, since a test's clock may stand still
-		}
+		spin()
 		if !m.reserved.Load() && m.held.TryLock() {
 			return
 		}
@@ -49,6 +48,17 @@ func (m *Mutex) backOff() {
 	m.reserved.Store(false)
 	m.unlocks = 0
 	<-m.first
+}
+
+// spin waits for a microsecond or two. It counts, since a test's clock may stand still, and each step needs
+// the one before, so that the time does not depend on where the linker puts the loop.
+//
+//go:noinline
+func spin() (x uint64) {
+	for range 1000 {
+		x = x*x + 3
+	}
+	return x
 }
 
 // Unlock lets go of the lock.
