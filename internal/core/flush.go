@@ -22,9 +22,10 @@ type flusher struct {
 	ticker  *time.Timer
 	ticking bool
 
-	head    int64 // the end of the last entry
-	sealed  int64 // what the flush under way covers
-	flushed int64
+	head       int64 // the end of the last entry
+	unlockedAt int64 // the head when journalIsBehind last looked
+	sealed     int64 // what the flush under way covers
+	flushed    int64
 
 	current []*sleeper   // wait for the flush under way
 	next    []*sleeper   // wait for the one after

@@ -24,8 +24,28 @@ func (c *Core) Lock() { c.mu.Lock() }
 // has failed and err does not say so.
 func (c *Core) Unlock(err error) error {
 	err = c.commitAfter(err)
-	c.mu.Unlock()
+	behind := c.journalIsBehind()
+	if c.mu.Unlock(); behind {
+		c.journal.AwaitWrite()
+	}
 	return err
+}
+
+// endTurn lets go of the lock, for a holder that may have had it long.
+func (c *Core) endTurn() {
+	behind := c.journalIsBehind()
+	if c.mu.EndTurn(); behind {
+		c.journal.AwaitWrite()
+	}
+}
+
+// journalIsBehind reports whether the caller has added to a staging ring that is filling up. It then waits
+// for the disk without the lock, and leaves the rest of the ring to publishers.
+func (c *Core) journalIsBehind() bool {
+	f := &c.flusher
+	added := f.head != f.unlockedAt
+	f.unlockedAt = f.head
+	return added && c.journal.IsBehind()
 }
 
 func (c *Core) commitAfter(err error) error {
@@ -83,7 +103,7 @@ func (c *Core) View(fn func() error) error {
 		return err
 	}
 	err := c.commitAfter(fn())
-	c.mu.EndTurn()
+	c.endTurn()
 	return err
 }
 
@@ -112,7 +132,7 @@ func (c *Core) Unlocked(fn func()) error {
 	if _, err := c.Commit(); err != nil {
 		return err
 	}
-	c.mu.EndTurn()
+	c.endTurn()
 	fn()
 	c.mu.Lock()
 	return nil

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"cmp"
+	"runtime"
 	"runtime/debug"
 
 	"github.com/millrace/millrace/internal/vfs"
@@ -16,6 +17,17 @@ const (
 )
 
 var zeros [maxGrowth]byte
+
+// IsBehind reports whether the ring is more than half full. It needs the owner's lock.
+func (j *Journal) IsBehind() bool { return j.head-j.written.Load() > int64(len(j.ring)/2) }
+
+// AwaitWrite lets the drainer run, and waits for the write that is under way. It is called without the
+// owner's lock, by those who would otherwise fill the ring and then wait with it.
+func (j *Journal) AwaitWrite() {
+	runtime.Gosched()
+	j.mu.Lock()
+	j.mu.Unlock() //nolint:staticcheck // it only waits
+}
 
 // drain writes the ring out to the current file, up to a position.
 func (j *Journal) drain(to int64) error {
