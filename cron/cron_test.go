@@ -60,6 +60,18 @@ func both(b *millrace.Broker) (latest, all *millrace.Queue, entries []cron.Entry
 	return latest, all, []cron.Entry{{Name: "latest", Spec: "@hourly", To: latest}, {Name: "all", Spec: "0 * * * *", To: all, CatchUp: true}}
 }
 
+func TestARowOfFormat2CarriesOn(t *testing.T) {
+	kit.InBubble(t, func(t *testing.T, b *millrace.Broker) {
+		_, all, entries := both(b)
+		table := kit.Must(b.DeclareTable(cron.Table))
+		kit.Check(b.Update(t.Context(), func(tx *millrace.Tx) error {
+			return tx.Put(table, "all", []byte(`{"spec":"0 * * * *","location":"UTC","through":"1999-12-31T21:30:00Z"}`))
+		}))
+		runFor(time.Minute, b, entries...)
+		wantTicks(t, all, "22:00", "23:00", "00:00")
+	})
+}
+
 func TestDowntime(t *testing.T) {
 	kit.InBubble(t, func(t *testing.T, b *millrace.Broker) {
 		latest, all, entries := both(b)

@@ -44,13 +44,13 @@ var rows = []row{
 	},
 	{
 		name: "sync64", title: "Append, `Synced`, 64 goroutines", synced: true,
-		run: appending(64, 1), goals: times(2, 2),
+		run: appending(64, 1), goals: times(3, 2),
 		peers:  []*system{pebbleSystem, boltSystem, walSystem, jetStreamSystem},
 		limits: []limit{bareFlush(64), diskBandwidth},
 	},
 	{
 		name: "replay", title: "Replay from the page cache, borrowing bodies",
-		run: replaying(plainPass), goals: times(2, 2),
+		run: replaying(plainPass), goals: times(4, 2),
 		peers:  []*system{walSystem, pebbleSystem},
 		limits: []limit{boltCursor},
 	},
@@ -84,7 +84,7 @@ var rows = []row{
 	},
 	{
 		name: "queue-sync64", title: "Queue, 64 waiting producers, `Synced`", synced: true,
-		run: queueing(64, 1, 4), goals: times(30, 30),
+		run: queueing(64, 1, 4), goals: times(70, 30),
 		peers:  []*system{jetStreamSystem, goqiteSystem},
 		limits: []limit{bareFlush(64), diskBandwidth},
 	},

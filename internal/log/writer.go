@@ -97,7 +97,9 @@ func (w *writer) emit(b segment.Block) error {
 	if err := w.openSegment(b.First); err != nil {
 		return err
 	}
-	d.turn.YieldIfOver()
+	if w.change.shape.Codec != segment.Plain {
+		d.turn.YieldIfOver()
+	}
 	b.Log = w.change.log.ID
 	before := len(w.out)
 	w.out = d.encoder.Append(w.out, b, w.change.shape.Codec)

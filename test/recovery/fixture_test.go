@@ -3,7 +3,6 @@ package recovery
 import (
 	"context"
 	"errors"
-	"flag"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -17,22 +16,21 @@ import (
 	"github.com/millrace/millrace/internal/vfs/faultfs"
 )
 
-// A directory in testdata holds what the release with that format left on disk. Once the
-// format is released, it is never written again.
+// A directory in testdata holds what the release with that format left on disk. It is
+// never written again.
 //
 //	closed, killed    the story, as tell leaves it, and in contents.txt as describe does
 //	handling          200 messages, and a kill in the handler of the 151st
 //	full-*.zip        in format 1; see fullFixture
 //	compacting        from format 2 on: a compaction that only the journal knows of
 //	crashing          from format 2 on: two kills in a group's handler, with a limit of three attempts
+//	following         from format 2 on: 300 records, and a kill in a group's handler at the 251st
+//	jobs-*            from format 2 on: tenants, pauses, jobs by ID and an erasure
 //	damaged           from format 2 on: a lost message that only the journal has given up
 const (
 	format1 = "testdata/format1"
 	format2 = "testdata/format2"
-	present = format2
 )
-
-var regenerate = flag.Bool("regenerate", false, "write the fixtures of the present format anew")
 
 // tell leaves the story on a machine: all in a checkpoint, or its ending in the journal alone.
 func tell(t testing.TB, killed bool) *machine {
@@ -46,12 +44,10 @@ func tell(t testing.TB, killed bool) *machine {
 	return m
 }
 
-// copyFixture returns a directory that holds a fixture. With -regenerate, it first replaces
-// one of the present format with what write leaves.
+// copyFixture returns a directory that holds a fixture. One that is new is what write leaves.
 func copyFixture(t *testing.T, format, name string, write func() *machine) string {
 	fixture, dir := filepath.Join(format, name), t.TempDir()
-	if *regenerate && format == present {
-		Check(os.RemoveAll(fixture))
+	if IsNewFixture(fixture) {
 		for file, contents := range write().files() {
 			file = filepath.Join(fixture, file)
 			Check(errors.Join(os.MkdirAll(filepath.Dir(file), 0o755), os.WriteFile(file, []byte(contents), 0o644)))

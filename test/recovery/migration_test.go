@@ -141,14 +141,14 @@ func TestFormat1SurvivesACrashInItsFirstOpen(t *testing.T) {
 	story := func(t *testing.T, dir string) {
 		b, contents := Must(millrace.Open(dir, &millrace.Options{ReadOnly: true})), format1
 		if Must(Must(b.Queue("fed")).Info()).SourceLag == 0 { // it caught up before the crash, which is all that differs
-			contents = present
+			contents = format2
 		}
 		wantContents(t, b, contents)
 		b = Must(open(dir))
 		Must(Must(b.Queue("fed")).Info()) // waits until it has caught up with its source
 		Check(b.Close())
-		WantEqual(t, string(Must(vfs.ReadFile(host.At(dir).FS, filepath.Join(dir, "FORMAT")))), string(Must(os.ReadFile(present+"/closed/FORMAT"))))
-		wantTheStory(t, dir, present)
+		WantEqual(t, string(Must(vfs.ReadFile(host.At(dir).FS, filepath.Join(dir, "FORMAT")))), string(Must(os.ReadFile(format2+"/closed/FORMAT"))))
+		wantTheStory(t, dir, format2)
 	}
 	for name, check := range map[string]func(*testing.T, string){"closed": story, "killed": story, "handling": wantWhatTheHandlerLeft} {
 		t.Run(name, func(t *testing.T) {

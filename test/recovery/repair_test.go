@@ -85,7 +85,7 @@ func TestRepairNeedsNoneOfPebblesBookkeeping(t *testing.T) {
 		if lost, exact := report.Lost(); lost > 0 || !exact || len(report.Problems) == 0 {
 			t.Fatalf("without %s: %v", prefix, report.Problems)
 		}
-		wantTheStory(t, m.copyDir, present)
+		wantTheStory(t, m.copyDir, format2)
 	}
 }
 
@@ -207,7 +207,7 @@ func TestAnInterruptedCopyNeverOpensAsIfWhole(t *testing.T) {
 					m.boot(t, m.PowerLoss())
 					b, refused := millrace.Open(m.copyDir, &millrace.Options{ReadOnly: true})
 					if refused == nil {
-						wantContents(t, b, present)
+						wantContents(t, b, format2)
 					} else if err == nil {
 						t.Fatalf("change %d: the copy was confirmed, but %v", n, refused)
 					} else if len(m.Files(m.copyDir)) > 1 { // more than the lock
