@@ -99,9 +99,9 @@ type Core struct {
 
 	_           cpu.CacheLinePad // handlers read the fields above without the lock
 	mu          turn.Mutex
-	_ cpu.CacheLinePad // and those who wait poll this line
-	err         error // why calls are refused: a failure, or ErrClosed
-	refuses     bool  // it is passive, or err is set
+	_           cpu.CacheLinePad // and those who wait poll this line
+	err         error            // why calls are refused: a failure, or ErrClosed
+	refuses     bool             // it is passive, or err is set
 	failure     error
 	nextID      uint64 // entities and key spaces draw on the same numbers
 	journal     *journal.Journal

@@ -36,7 +36,7 @@ func (m *Mutex) Lock() {
 
 func (m *Mutex) backOff() {
 	for try := 0; try < 4 && !m.reserved.Load(); try++ {
-		spin()
+		_ = spin()
 		if !m.reserved.Load() && m.held.TryLock() {
 			return
 		}

@@ -157,7 +157,7 @@ func (s *simulation) returnFromHandlers(c *queueConsumer, calm int) error {
 				results[i] = errRefused
 			}
 		}
-		changes[i] = s.settlements(c, w, results[i])
+		changes[i] = s.settlements(w, results[i])
 		for _, change := range changes[i] {
 			change(after)
 		}
@@ -174,7 +174,7 @@ func (s *simulation) returnFromHandlers(c *queueConsumer, calm int) error {
 }
 
 // settlements returns what a handler's result does to the messages that it still holds.
-func (s *simulation) settlements(c *queueConsumer, w worker, result error) (changes []func(*model)) {
+func (s *simulation) settlements(w worker, result error) (changes []func(*model)) {
 	live := slices.DeleteFunc(slices.Clone(w.leases), func(l lease) bool { return !l.isLive(s) })
 	for _, l := range live {
 		changes = append(changes, func(m *model) {
@@ -240,7 +240,7 @@ func (s *simulation) finishConsumer(c *queueConsumer) error {
 	var calls []call[*millrace.Delivery]
 	var changes [][]func(*model)
 	for _, w := range c.workers {
-		calls, changes = append(calls, w.call), append(changes, s.settlements(c, w, nil))
+		calls, changes = append(calls, w.call), append(changes, s.settlements(w, nil))
 	}
 	s.consumers[c.queue] = nil
 	return s.didTogether(c.finish(s, calls...), changes...)
