@@ -216,6 +216,8 @@ func (b *Backlog) bindSpare(predecessor *lane, to stored.Lane) *lane {
 func (b *Backlog) predecessor(of stored.Lane) *lane {
 	v := b.level(of.Priority)
 	switch t := b.tenants[of.Tenant]; {
+	case of.Kind == tenantLane && of.After > 0: // a batch's binding is replayed before the messages that it follows
+		return b.LogAt(2 * (firstSharedLane + int(of.Priority))).lane
 	case of.Kind == tenantLane:
 		return v.shared
 	case of.Tenant == "":

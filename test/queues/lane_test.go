@@ -294,3 +294,26 @@ func TestABlockedBacklogIsNotRead(t *testing.T) {
 		})
 	}
 }
+
+// One batch puts a tenant's first messages in the shared lane, which is new, and the rest in its own.
+func TestATenantThatGetsALaneWithinABatchKeepsItsOrderAfterACrash(t *testing.T) {
+	const quiet, busy = 256, 40
+	m := newMachine(t)
+	msgs := make([]message, quiet+busy)
+	for i := range msgs {
+		msgs[i] = message{Tenant: fmt.Sprint("t", min(i, quiet)), ID: strconv.Itoa(i)}
+	}
+	send(t, declare(m.Broker, "q", config{}), msgs...)
+	m.crash()
+	q, next := m.queue("q"), quiet
+	for range msgs {
+		d := kit.Must(q.TryReceive())
+		if d.Tenant == msgs[quiet].Tenant {
+			if d.ID != strconv.Itoa(next) {
+				t.Fatalf("got %s, want %d", d.ID, next)
+			}
+			next++
+		}
+		kit.Check(d.Ack())
+	}
+}
