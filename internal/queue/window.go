@@ -199,7 +199,7 @@ func (q *Queue) CloseWindow() {
 	}
 }
 
-// progress is what handlers have done with a window. Its zero value is nothing.
+// progress is what consumers have done with a window. Its zero value is nothing.
 type progress struct {
 	log        *backlog.Log
 	first, end int64 // the offsets that were taken
