@@ -15,6 +15,7 @@ import (
 type Broker struct {
 	engine  *engine.Engine
 	handles sync.Map // by entity, so that a name always gives the same pointer
+	isView  bool     // it only reads an engine that another Broker may change
 }
 
 // Options configure [Open].
@@ -82,12 +83,22 @@ func (b *Broker) Sync(ctx context.Context) error { return b.engine.Core().Sync(c
 // Shutdown stops handing out messages, waits for running handlers until ctx ends,
 // then closes. If ctx ends first, it returns ctx's error. A handler that calls it
 // waits for itself: use Close there, or another goroutine.
-func (b *Broker) Shutdown(ctx context.Context) error { return b.engine.Shutdown(ctx) }
+func (b *Broker) Shutdown(ctx context.Context) error {
+	if b.isView {
+		return errView
+	}
+	return b.engine.Shutdown(ctx)
+}
 
 // Close wakes every blocked call with [ErrClosed], cancels running handlers without
 // waiting for them, and makes everything durable. Unsettled messages spend no
 // attempt. Calling it twice, or from a handler, is fine.
-func (b *Broker) Close() error { return b.engine.Close() }
+func (b *Broker) Close() error {
+	if b.isView {
+		return errView
+	}
+	return b.engine.Close()
+}
 
 // Done is closed when the broker stops: on Close, or after a write to the disk has
 // failed. A failed broker stores nothing more, and must be closed and opened again.

@@ -42,6 +42,9 @@ func (t *Topic) Scheduled(ctx context.Context) iter.Seq2[Browsed, error] {
 // PurgeIf removes the messages that match, but for those in flight, and returns how many. It reads
 // them all, in the order of Browse, and leaves the queue's Source alone.
 func (q *Queue) PurgeIf(ctx context.Context, match func(Browsed) bool) (int64, error) {
+	if q.broker.isView {
+		return 0, errView
+	}
 	if match == nil {
 		return 0, invalid("the function is nil")
 	}

@@ -1,6 +1,8 @@
 package millrace
 
 import (
+	"context"
+
 	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/spec"
 )
@@ -83,11 +85,21 @@ func (h *handle) Name() string { return h.entity.Name() }
 
 // delete removes the entity, and forgets its handle.
 func (h *handle) delete(force bool) error {
+	if h.broker.isView {
+		return errView
+	}
 	err := h.entity.Delete(force)
 	if err == nil {
 		h.broker.handles.Delete(h.entity)
 	}
 	return err
+}
+
+func (h *handle) cancel(ctx context.Context, id string) error {
+	if h.broker.isView {
+		return errView
+	}
+	return h.entity.Cancel(ctx, id)
 }
 
 type named interface{ ~struct{ handle } }
@@ -101,6 +113,9 @@ func handleOf[T named](b *Broker, n *engine.Entity) *T {
 }
 
 func declare[T named](b *Broker, kind spec.Kind, name string, s spec.Spec, fallback Destination) (*T, error) {
+	if b.isView {
+		return nil, errView
+	}
 	if fallback != nil {
 		n, err := b.own(fallback)
 		if err != nil {

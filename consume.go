@@ -66,6 +66,9 @@ var errNoHandler = invalid("the handler is nil")
 // [ErrClosed] if the broker closes first. After Close, or once the broker has failed,
 // it cancels running handlers and does not wait for them.
 func (q *Queue) Consume(ctx context.Context, h func(context.Context, *Delivery) error, opts ConsumeOptions) error {
+	if q.broker.isView {
+		return errView
+	}
 	if h == nil {
 		return errNoHandler
 	}
@@ -87,6 +90,9 @@ func (q *Queue) Consume(ctx context.Context, h func(context.Context, *Delivery) 
 // applies to each delivery that it did not settle itself. Before a failure dead-letters
 // any of several, they are handed over again one at a time, to find those that fail.
 func (q *Queue) ConsumeBatch(ctx context.Context, h func(context.Context, []*Delivery) error, opts BatchOptions) error {
+	if q.broker.isView {
+		return errView
+	}
 	if h == nil {
 		return errNoHandler
 	}

@@ -44,6 +44,9 @@ func (g *ConsumerGroup) Config() (GroupConfig, error) {
 // Consume commits each record that h accepts. Each worker is a member. It stops as
 // [Queue.Consume] does.
 func (g *ConsumerGroup) Consume(ctx context.Context, h func(context.Context, Record) error, opts ConsumeOptions) error {
+	if g.broker.isView {
+		return errView
+	}
 	if h == nil {
 		return errNoHandler
 	}
@@ -65,6 +68,9 @@ func (g *ConsumerGroup) Consume(ctx context.Context, h func(context.Context, Rec
 // partition's in order. If it fails, they are all tried again. Before any is
 // dead-lettered, they are handed over one at a time, to find those that fail.
 func (g *ConsumerGroup) ConsumeBatch(ctx context.Context, h func(context.Context, []Record) error, opts BatchOptions) error {
+	if g.broker.isView {
+		return errView
+	}
 	if h == nil {
 		return errNoHandler
 	}
@@ -80,6 +86,9 @@ func (g *ConsumerGroup) ConsumeBatch(ctx context.Context, h func(context.Context
 
 // Join adds a member that the caller drives. Close it to give its partitions back.
 func (g *ConsumerGroup) Join() (*Member, error) {
+	if g.broker.isView {
+		return nil, errView
+	}
 	members, err := g.entity.Group().Join(1)
 	if err != nil {
 		return nil, err
@@ -94,6 +103,9 @@ func (g *ConsumerGroup) Seek(ctx context.Context, to Start) error { return g.See
 
 // SeekTopic is Seek in one of the group's topics.
 func (g *ConsumerGroup) SeekTopic(ctx context.Context, topic string, to Start) error {
+	if g.broker.isView {
+		return errView
+	}
 	return g.entity.Group().Seek(ctx, topic, to.at)
 }
 

@@ -12,7 +12,7 @@ import (
 func (q *Queue) Dead() (*Queue, error) { return q.dead() }
 
 func (h *handle) dead() (*Queue, error) {
-	n, err := h.entity.Dead()
+	n, err := h.entity.Dead(h.broker.refusal())
 	if err != nil {
 		return nil, err
 	}
@@ -26,6 +26,9 @@ func (h *handle) dead() (*Queue, error) {
 // Each move is atomic, but the whole is not: if a queue is full it stops with
 // [ErrFull], and the count says how far it got.
 func (q *Queue) Redrive(ctx context.Context, match func(Message, []Death) bool) (int64, error) {
+	if q.broker.isView {
+		return 0, errView
+	}
 	if match == nil {
 		return q.entity.Queue().Redrive(ctx, func(destination.Browsed) (bool, error) { return true, nil })
 	}

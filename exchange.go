@@ -3,7 +3,6 @@ package millrace
 import (
 	"context"
 
-	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/routing"
 	"github.com/millrace/millrace/internal/spec"
 )
@@ -56,6 +55,9 @@ func (e *Exchange) Config() (ExchangeConfig, error) {
 // Publish stores all of msgs, everywhere they route, or none. A message that routes
 // nowhere is [ErrUnroutable].
 func (e *Exchange) Publish(ctx context.Context, msgs ...Message) error {
+	if e.broker.isView {
+		return errView
+	}
 	return e.entity.Publish(ctx, storedAll(msgs))
 }
 
@@ -75,6 +77,9 @@ func (e *Exchange) SetBindings(to Destination, bs ...Binding) error {
 }
 
 func (e *Exchange) rebind(to Destination, add, remove []Binding, replace bool) error {
+	if e.broker.isView {
+		return errView
+	}
 	n, err := e.broker.own(to)
 	if err != nil {
 		return err
@@ -100,15 +105,15 @@ func (e *Exchange) Routes() ([]Route, error) {
 
 // Cancel removes the scheduled messages with an ID from every topic and queue that
 // the exchange leads to, or returns [ErrNotFound].
-func (e *Exchange) Cancel(ctx context.Context, id string) error { return e.entity.Cancel(ctx, id) }
+func (e *Exchange) Cancel(ctx context.Context, id string) error { return e.cancel(ctx, id) }
 
 // Delete removes the exchange and the bindings from and to it. It is [ErrConflict]
 // while something names it as DeadLetter or Alternate.
 func (e *Exchange) Delete() error { return e.delete(false) }
 
-func (e *Exchange) destination() *engine.Entity {
+func (e *Exchange) destination() *handle {
 	if e == nil {
 		return nil
 	}
-	return e.entity
+	return &e.handle
 }

@@ -25,6 +25,9 @@ func (t *Topic) Last(ctx context.Context, key string) (Record, error) {
 // AppendIf appends msgs, which all have one key, if that key's newest record is still at last.
 // Otherwise it returns [ErrConflict]. It sees every kind of publish, flushed yet or not.
 func (t *Topic) AppendIf(ctx context.Context, last Position, msgs ...Message) ([]Position, error) {
+	if t.broker.isView {
+		return nil, errView
+	}
 	at := make([]Position, len(msgs))
 	if err := t.entity.AppendIf(ctx, spec.Position(last), storedAll(msgs), func(i int, p spec.Position) { at[i] = Position(p) }); err != nil {
 		return nil, err
@@ -36,7 +39,12 @@ func (t *Topic) AppendIf(ctx context.Context, last Position, msgs ...Message) ([
 // scheduled messages. No reader sees them once it returns. Other records keep their offsets and times,
 // and the holes are no [ErrGap]. Without IndexKeys it reads the whole topic. The bytes stay in the
 // files until [Broker.Scrub].
-func (t *Topic) Erase(ctx context.Context, key string) error { return t.entity.Topic().Erase(ctx, key) }
+func (t *Topic) Erase(ctx context.Context, key string) error {
+	if t.broker.isView {
+		return errView
+	}
+	return t.entity.Topic().Erase(ctx, key)
+}
 
 // Scrub returns once no file of the directory holds the body, key or value of anything that was erased,
 // compacted away, trimmed, acked, purged or deleted before the call. Other work goes on meanwhile. It
@@ -46,6 +54,9 @@ func (t *Topic) Erase(ctx context.Context, key string) error { return t.entity.T
 // or the blocks that the file system and the device keep for themselves. The ID of a message that was
 // acked, trimmed or compacted earlier stays for its DedupWindow, and a finished job's ID, tenant, error and report for KeepFinished.
 func (b *Broker) Scrub(ctx context.Context, progress func(Progress)) error {
+	if b.isView {
+		return errView
+	}
 	return b.engine.Scrub(ctx, func(step string, done, total int64) {
 		if progress != nil {
 			progress(Progress{step, done, total})

@@ -75,12 +75,20 @@ func stateOf(j *queue.Job) JobState {
 
 // RunNow ends a job's delay or backoff. It does nothing to one that is ready or running, and
 // returns [ErrNotFound] for one that has finished.
-func (q *Queue) RunNow(ctx context.Context, id string) error { return q.entity.Queue().RunNow(ctx, id) }
+func (q *Queue) RunNow(ctx context.Context, id string) error {
+	if q.broker.isView {
+		return errView
+	}
+	return q.entity.Queue().RunNow(ctx, id)
+}
 
 // Replace publishes m in place of the pending job with its ID, if there is one, atomically. It is
 // the way to debounce or reschedule. If that job is running it runs on, is not retried, and m
 // runs after it.
 func (q *Queue) Replace(ctx context.Context, m Message) error {
+	if q.broker.isView {
+		return errView
+	}
 	return q.entity.Replace(ctx, *m.stored())
 }
 

@@ -53,14 +53,14 @@ type Publisher interface {
 type Destination interface {
 	Publisher
 	Name() string
-	destination() *engine.Entity // nil for a nil pointer
+	destination() *handle // nil for a nil pointer
 }
 
 func entityOf(to Destination) (*engine.Entity, error) {
 	if to == nil || to.destination() == nil {
 		return nil, invalid("the destination is nil")
 	}
-	return to.destination(), nil
+	return to.destination().entity, to.destination().broker.refusal()
 }
 
 // own is entityOf for a destination that must be one of b's.

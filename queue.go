@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/queue"
 	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/internal/spec"
@@ -121,6 +120,9 @@ func (q *Queue) Config() (QueueConfig, error) {
 
 // Publish stores all of msgs, or none.
 func (q *Queue) Publish(ctx context.Context, msgs ...Message) error {
+	if q.broker.isView {
+		return errView
+	}
 	return q.entity.Publish(ctx, storedAll(msgs))
 }
 
@@ -135,6 +137,9 @@ func (q *Queue) TryReceive() (*Delivery, error) {
 }
 
 func (q *Queue) receive(ctx context.Context, want spec.Want) (*Delivery, error) {
+	if q.broker.isView {
+		return nil, errView
+	}
 	var room [1]queue.Taken
 	taken, err := q.entity.Queue().Receive(ctx, queue.Lease{}, &want, room[:0])
 	if err != nil {
@@ -145,6 +150,9 @@ func (q *Queue) receive(ctx context.Context, want spec.Want) (*Delivery, error) 
 
 // ReceiveBatch waits for at least one message, and returns up to max, or about 8 MiB.
 func (q *Queue) ReceiveBatch(ctx context.Context, max int) ([]*Delivery, error) {
+	if q.broker.isView {
+		return nil, errView
+	}
 	if max < 1 {
 		return nil, invalid("ReceiveBatch needs a max of at least 1")
 	}
@@ -160,11 +168,16 @@ func (q *Queue) ReceiveBatch(ctx context.Context, max int) ([]*Delivery, error) 
 // With TrackIDs it removes the job in any state. If that is running, its handler's context is
 // cancelled with [ErrStale] as its cause, a transaction that acks it gets that too, and it does not
 // come back. No statistic counts it any more, though it keeps its key until its handler returns.
-func (q *Queue) Cancel(ctx context.Context, id string) error { return q.entity.Cancel(ctx, id) }
+func (q *Queue) Cancel(ctx context.Context, id string) error { return q.cancel(ctx, id) }
 
 // Purge removes all but in-flight messages, and returns how many. It also passes
 // over what the queue's Source holds for it.
-func (q *Queue) Purge(ctx context.Context) (int64, error) { return q.entity.Queue().Purge(ctx) }
+func (q *Queue) Purge(ctx context.Context) (int64, error) {
+	if q.broker.isView {
+		return 0, errView
+	}
+	return q.entity.Queue().Purge(ctx)
+}
 
 // Delete removes the queue and the bindings to it. It is [ErrConflict] while the queue
 // holds messages, or something names it as DeadLetter or Alternate. Afterwards its
@@ -174,9 +187,9 @@ func (q *Queue) Delete() error { return q.delete(false) }
 // ForceDelete is Delete that also discards the queue's messages.
 func (q *Queue) ForceDelete() error { return q.delete(true) }
 
-func (q *Queue) destination() *engine.Entity {
+func (q *Queue) destination() *handle {
 	if q == nil {
 		return nil
 	}
-	return q.entity
+	return &q.handle
 }

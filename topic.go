@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/millrace/millrace/internal/engine"
 	"github.com/millrace/millrace/internal/group"
 	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/segment"
@@ -87,6 +86,9 @@ func (r Record) WithAppended(t time.Time) Record {
 // Publish appends all of msgs, or none. A keyed message goes to the partition that
 // Kafka's Java client would pick; keyless ones are spread evenly.
 func (t *Topic) Publish(ctx context.Context, msgs ...Message) error {
+	if t.broker.isView {
+		return errView
+	}
 	return t.entity.Publish(ctx, storedAll(msgs))
 }
 
@@ -103,6 +105,9 @@ func (t *Topic) AppendTo(ctx context.Context, partition int, msgs ...Message) ([
 }
 
 func (t *Topic) append(ctx context.Context, partition *int, msgs []Message) ([]Position, error) {
+	if t.broker.isView {
+		return nil, errView
+	}
 	at := make([]Position, len(msgs))
 	err := t.entity.Append(ctx, partition, storedAll(msgs), func(i int, p spec.Position) { at[i] = Position(p) })
 	if err != nil {
@@ -116,6 +121,9 @@ func (t *Topic) append(ctx context.Context, partition *int, msgs []Message) ([]P
 // stores all or none, duplicates included. Offsets may be left out, and readers pass over those.
 // One that its partition has already passed is [ErrConflict].
 func (t *Topic) AppendAt(ctx context.Context, records ...Record) error {
+	if t.broker.isView {
+		return errView
+	}
 	msgs, at, times := make([]Message, len(records)), make([]spec.Position, len(records)), make([]int64, len(records))
 	for i := range records {
 		msgs[i], at[i], times[i] = records[i].Message, spec.Position(records[i].Position), records[i].appended
@@ -126,6 +134,9 @@ func (t *Topic) AppendAt(ctx context.Context, records ...Record) error {
 // SkipTo leaves offsets out, so that a partition's next record gets the one given. An empty
 // partition that nothing reads begins there. An offset that the partition has already passed is [ErrConflict].
 func (t *Topic) SkipTo(ctx context.Context, next Position) error {
+	if t.broker.isView {
+		return errView
+	}
 	return t.entity.SkipTo(ctx, spec.Position(next))
 }
 
@@ -133,23 +144,31 @@ func (t *Topic) SkipTo(ctx context.Context, next Position) error {
 // partitions. Read keeps a key's records in order across that, and a group does not.
 // A compacted topic keeps its tombstones for good from then on.
 func (t *Topic) AddPartitions(ctx context.Context, n int) error {
+	if t.broker.isView {
+		return errView
+	}
 	return t.entity.AddPartitions(ctx, n)
 }
 
 // Compact does now what a compacted topic does in the background. Offsets do not change.
-func (t *Topic) Compact(ctx context.Context) error { return t.entity.Topic().Compact(ctx) }
+func (t *Topic) Compact(ctx context.Context) error {
+	if t.broker.isView {
+		return errView
+	}
+	return t.entity.Topic().Compact(ctx)
+}
 
 // Cancel removes the scheduled messages with an ID that are not yet due, or returns [ErrNotFound].
-func (t *Topic) Cancel(ctx context.Context, id string) error { return t.entity.Cancel(ctx, id) }
+func (t *Topic) Cancel(ctx context.Context, id string) error { return t.cancel(ctx, id) }
 
 // Delete removes the topic, its records and the bindings to it. It is [ErrConflict]
 // while a group or a queue reads the topic, or something names it as DeadLetter or
 // Alternate. Afterwards its methods return [ErrNotFound].
 func (t *Topic) Delete() error { return t.delete(false) }
 
-func (t *Topic) destination() *engine.Entity {
+func (t *Topic) destination() *handle {
 	if t == nil {
 		return nil
 	}
-	return t.entity
+	return &t.handle
 }

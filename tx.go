@@ -21,6 +21,7 @@ func (b *Broker) Update(ctx context.Context, fn func(*Tx) error) error {
 		return invalid("the function is nil")
 	}
 	tx := new(Tx)
+	tx.tx.Refusal = b.refusal()
 	return b.engine.Update(ctx, &tx.tx, func() error { return fn(tx) })
 }
 
@@ -61,7 +62,10 @@ func (tx *Tx) Seek(g *ConsumerGroup, to Start) error {
 // Expect makes the transaction depend on a key's newest record being at last, as [Topic.AppendIf]
 // does. Otherwise it, or Update, returns [ErrConflict]. The transaction's own publishes do not count.
 func (tx *Tx) Expect(t *Topic, key string, last Position) error {
-	return tx.tx.Expect(t.destination(), key, spec.Position(last))
+	if t == nil {
+		return invalid("the topic is nil")
+	}
+	return tx.tx.Expect(t.entity, key, spec.Position(last))
 }
 
 // Get returns the value of a key, or [ErrNotFound].

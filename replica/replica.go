@@ -63,6 +63,9 @@ func Note(b *millrace.Broker, name string) (value []byte, err error) {
 // SetNote durably stores a small value in b, out of the application's sight. It is an entry
 // like any other, so snapshots, followers and backups have it. Repair leaves it out.
 func SetNote(ctx context.Context, b *millrace.Broker, name string, value []byte) error {
+	if err := bridge.Refusal(b); err != nil {
+		return err
+	}
 	c := coreOf(b)
 	return c.Change(ctx, spec.Synced, func() error {
 		c.Put(noteKey(name), bytes.Clone(value))

@@ -181,6 +181,21 @@ func TestLeadReturnsTheErrorOfItsFunction(t *testing.T) {
 	}))
 }
 
+func TestViewChangesNothingOnAnyNode(t *testing.T) {
+	t.Parallel()
+	r := three(t)
+	r.publish("a", "kept")
+	r.wantEverywhere("kept")
+	for _, name := range r.running() {
+		Check(onBroker(r.node(name).View, Patience, func(ctx context.Context, b *millrace.Broker) error {
+			WantErr(t, Must(b.Topic("log")).Publish(ctx, Messages("refused")...), millrace.ErrInvalid)
+			WantErr(t, b.Close(), millrace.ErrInvalid)
+			return nil
+		}))
+	}
+	r.wantEverywhere("kept")
+}
+
 func TestRolesAndLagAreReported(t *testing.T) {
 	t.Parallel()
 	r := three(t)

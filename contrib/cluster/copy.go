@@ -133,9 +133,8 @@ func (in *instance) serveCopy(l *link.Link) {
 	in.group.Go(func() { _, _ = l.Receive(0) }) // it ends the link when the other node does, or goes silent
 	err = errors.New("its broker is not open")
 	in.borrow(func(t *tenure) {
-		ctx, cancel := context.WithCancel(t.ctx)
+		ctx, cancel := untilEither(t.ctx, l.Context())
 		defer cancel()
-		defer context.AfterFunc(l.Context(), cancel)()
 		err = sendCopy(ctx, l, t.broker, le.Uint64(frame))
 	})
 	if errors.Is(err, millrace.ErrCorrupt) {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/replica"
 )
 
 // Lead calls fn with an ordinary broker each time that this node becomes the leader. When it
@@ -17,12 +18,9 @@ func (n *Node) Lead(ctx context.Context, fn func(context.Context, *millrace.Brok
 	return n.attend(ctx, true, fn)
 }
 
-// View is Lead for reading, on any node: Read with Follow, tables and statistics. A follower's
+// View is Lead for a read-only broker, on any node: Read with Follow, tables and statistics. A follower's
 // broker is a moment behind the leader's. Fn is called again whenever the node changes its role
-// or takes a new copy.
-//
-// Fn must make no changes. A follower's broker refuses them with [millrace.ErrInvalid], but the
-// leader's is the one that Lead gets, and carries them out.
+// or takes a new copy. Every change is [millrace.ErrInvalid].
 func (n *Node) View(ctx context.Context, fn func(context.Context, *millrace.Broker) error) error {
 	return n.attend(ctx, false, fn)
 }
@@ -65,7 +63,7 @@ func (n *Node) attend(ctx context.Context, leading bool, fn func(context.Context
 		} else if t == nil {
 			return errClosed
 		}
-		if err := n.call(ctx, t, fn); err != nil && ctx.Err() == nil && t.live() {
+		if err := n.call(ctx, t, leading, fn); err != nil && ctx.Err() == nil && t.live() {
 			return err
 		}
 		last = t
@@ -73,12 +71,24 @@ func (n *Node) attend(ctx context.Context, leading bool, fn func(context.Context
 	return nil
 }
 
-func (n *Node) call(ctx context.Context, t *tenure, fn func(context.Context, *millrace.Broker) error) error {
+func (n *Node) call(ctx context.Context, t *tenure, leading bool, fn func(context.Context, *millrace.Broker) error) error {
 	defer n.update(func() { t.functions-- })
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := untilEither(ctx, t.ctx)
 	defer cancel()
-	defer context.AfterFunc(t.ctx, cancel)()
-	return fn(ctx, t.broker)
+	if leading {
+		return fn(ctx, t.broker)
+	}
+	return fn(ctx, replica.View(t.broker))
+}
+
+// untilEither returns a child of ctx that also ends with another context.
+func untilEither(ctx, other context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(other, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
 }
 
 // borrow calls use with the open broker, if there is one. Use must return soon after the

@@ -31,9 +31,8 @@ func (l *leadership) scrub(ctx context.Context) error {
 		if t.leadership != l {
 			return
 		}
-		work, cancel := context.WithCancel(ctx)
+		work, cancel := untilEither(ctx, t.ctx)
 		defer cancel()
-		defer context.AfterFunc(t.ctx, cancel)()
 		if err = in.scrubAll(work, t.broker); err != nil && ctx.Err() != nil {
 			err = ctx.Err()
 		} else if err != nil && !t.live() {
@@ -138,9 +137,8 @@ func (in *instance) renew(ctx context.Context) {
 	if r == nil {
 		return
 	}
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := untilEither(ctx, r.ctx)
 	defer cancel()
-	defer context.AfterFunc(r.ctx, cancel)()
 	err := in.copyFrom(ctx, r.source, in.storedSequence())
 	if err == nil {
 		err = in.dir.replaceBroker()

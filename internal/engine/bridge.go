@@ -8,6 +8,8 @@ import "github.com/millrace/millrace/internal/spec"
 type Bridge[Broker, Options any] struct {
 	Wrap    func(*Engine) *Broker
 	Unwrap  func(*Broker) *Engine
+	View    func(*Broker) *Broker
+	Refusal func(*Broker) error // of changes, by a view
 	Options func(*Options) spec.Options
 }
 

@@ -93,8 +93,9 @@ func (e *Engine) deadQueue(n *core.Entity) *Entity {
 	return e.Install(e.core.NextID(), spec.Declaration{Kind: spec.Queue, Name: name, Spec: s})
 }
 
-// Dead returns the dead queue of a queue or a group, and declares it if need be.
-func (n *Entity) Dead() (dead *Entity, err error) {
+// Dead returns the dead queue of a queue or a group, and declares it if need be. A caller
+// that may not declare it gives the error to return then.
+func (n *Entity) Dead(refusal error) (dead *Entity, err error) {
 	e := n.engine
 	err = n.View(func() error {
 		dead = e.named[spec.Queue][deadletter.QueueName(&n.Entity)]
@@ -102,6 +103,8 @@ func (n *Entity) Dead() (dead *Entity, err error) {
 	})
 	if dead != nil || err != nil {
 		return dead, err
+	} else if refusal != nil {
+		return nil, refusal
 	}
 	err = e.changeCatalog(func() error {
 		if err := n.Usable(); err != nil {

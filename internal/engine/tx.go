@@ -25,6 +25,9 @@ import (
 // returned; then all is checked again and applied under the lock, as one entry.
 // Each call also checks at once, so that the function can act on the answer.
 type Tx struct {
+	// Refusal, if set, is the error of a transaction that would change something.
+	Refusal error
+
 	*changes // nil once the transaction has ended
 	engine   *Engine
 	required int64 // the journal position that must be flushed before Update returns
@@ -57,7 +60,7 @@ type seek struct {
 
 var errTxEnded = fmt.Errorf("%w: a Tx can be used only until its function returns (%w)", errs.ErrClosed, errs.ErrInvalid)
 
-// Update runs fn with tx, which is zero, and applies all that it did or none.
+// Update runs fn with tx, which is unused, and applies all that it did or none.
 func (e *Engine) Update(ctx context.Context, tx *Tx, fn func() error) error {
 	c := e.core
 	if err := e.awaitTurn(ctx); err != nil {
@@ -129,6 +132,8 @@ func (tx *Tx) commit(ctx context.Context) error {
 	c, b := tx.engine.core, tx.batch
 	if len(b.messages)+len(tx.leases)+len(tx.receipts)+len(tx.seeks)+len(tx.expected) == 0 && tx.writes.Empty() {
 		return c.Err()
+	} else if tx.Refusal != nil {
+		return tx.Refusal
 	}
 	for _, r := range tx.receipts {
 		b.consumes, b.frees = true, b.frees+r.Frees()
