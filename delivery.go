@@ -104,7 +104,7 @@ func allocateDelivery(size int) (*Delivery, []byte) {
 }
 
 func newDelivery(t *queue.Taken) (*Delivery, error) {
-	d, room := allocateDelivery(len(t.Record))
+	d, room := allocateDelivery(t.Record.ContentBytes())
 	var h segment.History
 	if err := d.complete(t, &h, t.Record.FillUsing(room, d.stored(), &h)); err != nil {
 		return nil, err

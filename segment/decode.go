@@ -24,33 +24,42 @@ func (r Record) Decode(m *Message, h *History) error {
 // m.Headers may be set: that map is kept if the message has just those pairs, and is
 // otherwise replaced, unchanged.
 func (r Record) Fill(m *Message, h *History) error {
-	if r.flags() != 0 && len(r) <= sharedAllocation {
-		r = clone(r)
-		return r.fill(m, h, r.Body())
+	if len(r) <= sharedAllocation {
+		start := r.fieldsStart()
+		content, body := clone(r[start:]), r.bodyStart()-start
+		return r.fill(m, h, content[:body], content[body:])
 	}
-	return r.ownFields().fill(m, h, clone(r.Body()))
+	return r.fill(m, h, clone(r.fields().Data), clone(r.Body()))
 }
 
-// FillUsing is Fill that keeps the message's bytes in room, if that is long enough for the record.
+// ContentBytes is the size of the message's fields and body.
+func (r Record) ContentBytes() int { return len(r) - r.fieldsStart() }
+
+func (r Record) fieldsStart() int { return min(headerSize+4, r.bodyStart()) }
+
+// FillUsing is Fill that keeps the message's bytes in room, if that has ContentBytes.
 func (r Record) FillUsing(room []byte, m *Message, h *History) error {
-	if len(room) < len(r) {
+	start := r.fieldsStart()
+	if len(room) < len(r)-start {
 		return r.Fill(m, h)
 	}
-	r = room[:copy(room, r):len(r)]
-	return r.fill(m, h, r.Body())
+	body, end := r.bodyStart()-start, copy(room, r[start:])
+	return r.fill(m, h, room[:body], room[body:end:end])
 }
 
 // Borrow is Decode, except that m.Body shares memory with r.
 func (r Record) Borrow(m *Message, h *History) error {
-	reset(m, h)
-	return r.ownFields().fill(m, h, r.Body())
+	if reset(m, h); r.flags() == 0 {
+		return r.fill(m, h, nil, r.Body())
+	}
+	return r.fill(m, h, clone(r.fields().Data), r.Body())
 }
 
 // View is Decode, except that the body and every string share memory with r,
 // which must not change while they are in use.
 func (r Record) View(m *Message, h *History) error {
 	reset(m, h)
-	return r.fill(m, h, r.Body())
+	return r.fill(m, h, r.fields().Data, r.Body())
 }
 
 func reset(m *Message, h *History) {
@@ -60,15 +69,7 @@ func reset(m *Message, h *History) {
 	}
 }
 
-// ownFields returns a record whose fields, if it has any, are a copy.
-func (r Record) ownFields() Record {
-	if r.flags() == 0 {
-		return r
-	}
-	return clone(r[:r.bodyStart()])
-}
-
-func (r Record) fill(m *Message, h *History, body []byte) error {
+func (r Record) fill(m *Message, h *History, fields, body []byte) error {
 	m.Time = time.Unix(0, r.Appended())
 	if len(body) > 0 {
 		m.Body = body
@@ -79,13 +80,16 @@ func (r Record) fill(m *Message, h *History, body []byte) error {
 	if r.flags() == 0 {
 		return nil
 	}
-	return r.viewFields(m, h)
+	return r.viewFields(m, h, fields)
 }
 
-func (r Record) viewFields(m *Message, h *History) error {
-	f := r.fields()
-	m.Key, m.RoutingKey, m.ID = f.text(FlagKey), f.text(FlagRoutingKey), f.text(FlagID)
-	m.TTL, m.Priority, m.Tenant = time.Duration(f.number(FlagTTL)), uint8(f.number(FlagPriority)), f.text(FlagTenant)
+func (r Record) viewFields(m *Message, h *History, fields []byte) error {
+	f := fieldReader{wire.Reader{Data: fields}, r.flags()}
+	f.setText(&m.Key, FlagKey)
+	f.setText(&m.RoutingKey, FlagRoutingKey)
+	f.setText(&m.ID, FlagID)
+	m.TTL, m.Priority = time.Duration(f.number(FlagTTL)), uint8(f.number(FlagPriority))
+	f.setText(&m.Tenant, FlagTenant)
 	m.Tombstone = r.IsTombstone()
 	if f.has(FlagDeliverAt) {
 		m.DeliverAt = f.time()
@@ -93,7 +97,8 @@ func (r Record) viewFields(m *Message, h *History) error {
 	if f.has(FlagTime) {
 		m.Time = f.time()
 	}
-	m.CorrelationID, m.ReplyTo = f.text(FlagCorrelationID), f.text(FlagReplyTo)
+	f.setText(&m.CorrelationID, FlagCorrelationID)
+	f.setText(&m.ReplyTo, FlagReplyTo)
 	if f.has(FlagHeaders) {
 		m.Headers = f.headers(m.Headers)
 	}
@@ -101,7 +106,7 @@ func (r Record) viewFields(m *Message, h *History) error {
 		f.history(h)
 	}
 	if h != nil {
-		h.LastError = f.text(FlagLastError)
+		f.setText(&h.LastError, FlagLastError)
 	}
 	if f.Err() != nil || f.has(flagGap|unknownFlags) {
 		return errRecord
@@ -213,6 +218,13 @@ func (f *fieldReader) text(flag uint16) (s string) {
 		s = f.View()
 	}
 	return s
+}
+
+// setText leaves s as it is if the field is absent, which spares the collector's write barrier.
+func (f *fieldReader) setText(s *string, flag uint16) {
+	if f.flags&flag != 0 {
+		*s = f.View()
+	}
 }
 
 func (f *fieldReader) number(flag uint16) (n uint64) {

@@ -52,9 +52,10 @@ type batch struct {
 	credited   int // how many of acked the totals allow for
 
 	// Scratch.
-	targets []*Entity
-	ids     []uint64
-	runs    []*core.Log // that have a run to end
+	wholeTotal destination.Total
+	targets    []*Entity
+	ids        []uint64
+	runs       []*core.Log // that have a run to end
 }
 
 // pending is one message of a batch.

@@ -2,13 +2,14 @@ package engine
 
 import (
 	"github.com/millrace/millrace/internal/core"
+	"github.com/millrace/millrace/internal/destination"
 	"github.com/millrace/millrace/internal/op"
 	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/segment"
 )
 
 // Most batches need no plan for each message: all of it goes to the end of the same
-// logs, and nothing there can refuse, delay or drop any of it. This fast path lists the
+// logs, and nothing there refuses or delays any of it. This fast path lists the
 // fields that it knows to be harmless, as each destination lists its settings.
 
 const wholeFlags = segment.FlagKey | segment.FlagRoutingKey | segment.FlagID | segment.FlagPriority | segment.FlagDeliverAt |
@@ -35,9 +36,23 @@ func (b *batch) planWhole() bool {
 		if !to.takesWhole || len(b.messages) > 1 && (to.Spec().Partitions > 1 || to.Spec().OrderByKey) {
 			return false
 		}
+		if s := to.Spec(); (s.MaxLength != 0 || s.MaxBytes != 0) && !b.fitsWhole(to) {
+			return false
+		}
 	}
 	size := int64(len(b.data) - op.Prefix)
 	return len(b.targets) > 0 && b.core.HasRoom(core.ToPublish, size*int64(len(b.targets))+b.rowBytes)
+}
+
+func (b *batch) fitsWhole(to *Entity) bool {
+	t := &b.wholeTotal
+	*t = destination.Total{RecordBytes: int64(len(b.data) - op.Prefix)}
+	for i := range b.messages {
+		body := int64(b.messages[i].body)
+		t.Ready, t.Largest = t.Ready.Plus(spec.One(body)), max(t.Largest, body)
+	}
+	_, refusal := to.destination.Rules.Admit(t)
+	return refusal == nil
 }
 
 func (b *batch) storeWhole() {

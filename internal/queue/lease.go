@@ -204,6 +204,9 @@ func (l Lease) Extend(fromNow time.Duration) error {
 	if fromNow <= 0 {
 		return fmt.Errorf("%w: Extend needs a positive duration", errs.ErrInvalid)
 	}
+	if l.queue != nil && l.queue.extendInWindow(l, fromNow) {
+		return nil
+	}
 	return l.use(func(q *Queue, m *backlog.Message) {
 		if m.Node.Queued() {
 			q.setDeadline(m, spec.Later(q.Core().Clock().Steady(), fromNow))

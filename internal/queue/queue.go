@@ -100,13 +100,13 @@ func (q *Queue) Destroy() {
 }
 
 // TakesWholeBatches reports whether q has only settings under which it appends any batch
-// for one lane as it is.
+// for one lane as it is, if Admit lets that in.
 func (q *Queue) TakesWholeBatches() bool {
 	s := q.Spec()
-	return s.SetsOnly(spec.Spec{
+	return s.Overflow != spec.WaitForRoom && s.SetsOnly(spec.Spec{
 		Durability: s.Durability, Codec: s.Codec, Topics: s.Topics, From: s.From, Filter: s.Filter, Overflow: s.Overflow,
 		Retry: s.Retry, Fallback: s.Fallback, DeadLetterKey: s.DeadLetterKey, AckTimeout: s.AckTimeout, OrderByKey: s.OrderByKey,
-		PerTenant: s.PerTenant,
+		PerTenant: s.PerTenant, MaxLength: s.MaxLength, MaxBytes: s.MaxBytes,
 	})
 }
 

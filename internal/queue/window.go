@@ -3,6 +3,7 @@ package queue
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/cpu"
 
@@ -74,19 +75,47 @@ func (q *Queue) ackInWindow(l Lease, next *Taken) (acked, taken bool) {
 		return false, false
 	}
 	w.Lock()
-	for i := 0; i < len(w.inFlight) && w.granted(l); i++ {
-		if f := &w.inFlight[i]; uint64(f.index) == l.token-w.token {
-			if taken = next != nil && w.take(f, ackedBit(f.index), next); !taken {
-				acked = w.ack(i)
-			}
-			break
+	if i := w.find(l); i >= 0 {
+		f := &w.inFlight[i]
+		if taken = next != nil && w.take(f, ackedBit(f.index), next); !taken {
+			acked = w.ack(i)
 		}
 	}
 	w.Unlock()
 	return acked || taken, taken
 }
 
+// extendInWindow puts off the end of a lease, if the queue's window has granted it. The alarm that is set
+// for the earlier time closes the window. It is called without the broker's lock.
+func (q *Queue) extendInWindow(l Lease, fromNow time.Duration) bool {
+	w := q.window.Load()
+	if w == nil || q.Core().Err() != nil {
+		return false
+	}
+	deadline := spec.Later(q.Core().Clock().Steady(), fromNow)
+	w.Lock()
+	defer w.Unlock()
+	i := w.find(l)
+	if i < 0 || deadline < w.inFlight[i].deadline {
+		return false
+	}
+	if f := &w.inFlight[i]; f.deadline != 0 {
+		f.deadline = deadline
+	}
+	return true
+}
+
 func (w *prefetch) granted(l Lease) bool { return w.token != 0 && l.token-w.token < maxWindow }
+
+// find returns the index of a lease among those in flight, or -1. It needs w's lock.
+func (w *prefetch) find(l Lease) int {
+	for i := 0; i < len(w.inFlight) && w.granted(l); i++ {
+		if uint64(w.inFlight[i].index) == l.token-w.token {
+			return i
+		}
+	}
+	return -1
+}
 
 // ack needs w's lock, as does take.
 func (w *prefetch) ack(i int) bool {
@@ -159,7 +188,7 @@ func (q *Queue) openWindow() *prefetch {
 	}
 	run := q.plainRun(l, maxWindow)
 	if !l.IsPlain() && !l.IsRedelivery() { // tenants or busy keys are taking turns
-		q.cooldown.Review(0)
+		q.cooldown.Begin()
 	}
 	if run == 0 || run < window.MinRecords && (!q.receivers.Empty() || s.windows.IsCrowded()) {
 		return nil

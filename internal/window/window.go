@@ -115,9 +115,12 @@ func (c *Cooldown) Over() bool {
 // Review is told how many records a window has dealt with alone.
 func (c *Cooldown) Review(settled int64) {
 	if settled < MinRecords {
-		*c = cooldown
+		c.Begin()
 	}
 }
+
+// Begin starts the while.
+func (c *Cooldown) Begin() { *c = cooldown }
 
 // Set is the windows of one broker.
 type Set struct {
