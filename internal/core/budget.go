@@ -256,7 +256,9 @@ func (c *Core) AwaitReclaim(ctx context.Context, refusals int) (again bool, err 
 func (c *Core) freeIdleDisk() (again bool) {
 	b, head := &c.budget, c.flusher.head
 	quiet := head == b.lastTick
-	b.lastTick = head
+	if b.lastTick = head; quiet {
+		c.ballast = nil
+	}
 	if quiet && head-b.lastShrink >= min(256<<10, c.sizes.checkpoint) {
 		b.lastShrink, b.maintenance.shrink = head, true
 	}
@@ -330,7 +332,7 @@ func (c *Core) Usage() Usage {
 	b := &c.budget
 	return Usage{
 		DiskBytes: c.diskBytes(), DiskNeeded: c.diskBytes() + c.headroom(ToPublish) + c.unstored(),
-		MemoryBytes: c.disk.TailBytes + c.keys.Bytes() + c.keys.FrozenBytes() + c.sizes.ring +
+		MemoryBytes: c.disk.TailBytes + c.keys.Bytes() + c.keys.FrozenBytes() + c.sizes.ring + int64(len(c.ballast)) +
 			b.waiterBytes + b.filterBytes + min(b.storeBytes, c.sizes.StoreCache),
 		Checkpoints: c.checkpoints.finished, Flushes: c.flusher.times,
 	}

@@ -119,6 +119,7 @@ func (c *Core) runCheckpointer() {
 		<-k.wake
 		c.storing.Lock()
 		c.mu.Lock()
+		c.reviewBallast()
 		stopped = c.err != nil
 		if !stopped && k.wanted {
 			k.wanted = false

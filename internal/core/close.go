@@ -87,6 +87,7 @@ func (c *Core) Close(last func()) error {
 	c.storing.Lock()
 	c.mu.Lock()
 	c.flusher.ticker.Stop()
+	c.ballast = nil
 	if c.failure == nil && !c.config.Options.InMemory && !c.config.Options.ReadOnly {
 		c.Fail(c.checkpoint(true))
 	}

@@ -116,6 +116,7 @@ type Core struct {
 	reports     reports
 	watchers    Waitlist
 	feeds       []*Feed
+	ballast     []byte
 }
 
 // New returns a Core that holds no entity yet. It writes nothing, and runs no goroutine

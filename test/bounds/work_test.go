@@ -176,6 +176,18 @@ func TestLargeMessagesThatAreNextTakeNoMemory(t *testing.T) {
 	runtime.KeepAlive(members)
 }
 
+func TestABrokerAtRestLetsGoOfItsBallast(t *testing.T) {
+	const ballast = 8 << 20
+	ctx, b := t.Context(), kit.Open(t, t.TempDir(), &millrace.Options{Durability: millrace.Written})
+	q, m := kit.Must(b.DeclareQueue("q", millrace.QueueConfig{})), millrace.Message{Body: make([]byte, 10_000)}
+	for kit.Must(b.Info()).Checkpoints == 0 {
+		kit.Check(q.Publish(ctx, m))
+		kit.Check(kit.Must(q.Receive(ctx)).Ack())
+	}
+	kit.WantEqual(t, kit.Must(b.Info()).MemoryBytes >= ballast, true)
+	kit.Eventually(t, "the ballast has gone", func() bool { return kit.Must(b.Info()).MemoryBytes < ballast })
+}
+
 func TestPublishersGetRoomInTheOrderThatTheyCame(t *testing.T) {
 	kit.InBubble(t, func(t *testing.T, b *millrace.Broker) {
 		q := kit.Must(b.DeclareQueue("q", millrace.QueueConfig{MaxLength: 100, Overflow: millrace.WaitForRoom}))
