@@ -17,23 +17,30 @@ import (
 //
 // Names outside the directory pass straight through.
 type Budget struct {
-	base    FS
-	dir     string
-	ledger  ledger
-	reserve reserve
-	limit   atomic.Int64
+	base     FS
+	dir      string
+	ledger   ledger
+	reserve  reserve
+	limit    atomic.Int64
+	shortage shortage // nil for most file systems
 
 	claiming sync.Mutex   // held from a look at the limit until the bytes are counted
 	claimed  atomic.Int64 // by the writes that are under way
 }
 
+// A shortage says by how much more bytes would pass what a file system can spare, given how many the
+// directory holds. It is for one goroutine at a time.
+type shortage func(held, more int64) int64
+
 // NewBudget measures the files under dir, which need not exist yet. The reserve
 // is the file reserveName in dir, taken as it is found. NewBudget writes nothing.
 func NewBudget(base FS, dir, reserveName string) (*Budget, error) {
-	base = patient{base}
-	b := &Budget{base: base, dir: filepath.Clean(dir)}
+	b := &Budget{base: patient{base}, dir: filepath.Clean(dir)}
+	if base == OS() {
+		b.shortage = shortageIn(dir)
+	}
 	b.ledger.files = map[string]*account{}
-	b.reserve.base, b.reserve.name = base, filepath.Join(dir, filepath.Base(reserveName))
+	b.reserve.base, b.reserve.name = b.base, filepath.Join(dir, filepath.Base(reserveName))
 	if err := b.measure(b.dir); err != nil {
 		return nil, err
 	}
@@ -94,13 +101,15 @@ func (b *Budget) Limit(n int64) { b.limit.Store(n) }
 // Leeway is what the reserve leaves free under the limit, for what grows without a claim.
 const Leeway = minRelease
 
-// excess is how far n more bytes would pass the limit.
-func (b *Budget) excess(n int64) int64 {
-	limit := b.limit.Load()
-	if limit == 0 {
-		return 0
+// excess is how far n more bytes would pass the limit, or what the file system can spare.
+func (b *Budget) excess(n int64) (excess int64) {
+	if limit := b.limit.Load(); limit > 0 {
+		excess = b.claimed.Load() + b.Used() + b.Reserved() + n + Leeway - limit
 	}
-	return b.claimed.Load() + b.Used() + b.Reserved() + n + Leeway - limit
+	if b.shortage != nil {
+		excess = max(excess, b.shortage(b.Used()+b.Reserved(), b.claimed.Load()+n))
+	}
+	return excess
 }
 
 // claim counts n bytes that are about to be written, and has the reserve make room for them.
@@ -204,7 +213,7 @@ type budgetFile struct {
 }
 
 func (f *budgetFile) WriteAt(p []byte, off int64) (written int, err error) {
-	if growth := off + int64(len(p)) - f.account.size.Load(); growth > 0 && f.budget.limit.Load() > 0 {
+	if growth := off + int64(len(p)) - f.account.size.Load(); growth > 0 && (f.budget.limit.Load() > 0 || f.budget.shortage != nil) {
 		defer f.budget.claimed.Add(-growth)
 		if err := f.budget.claim(growth); err != nil {
 			return 0, err

@@ -24,19 +24,6 @@ func allocate(file *os.File, from, to int64) error {
 	return err
 }
 
-// overwriteInPlace is chattr +C for an empty file. Without it btrfs needs free space for every
-// overwrite, even of space that has been set aside. Other file systems refuse it, or need none.
-func overwriteInPlace(file *os.File) {
-	const noCopyOnWrite = 0x00800000 // FS_NOCOW_FL
-	_ = control(file, "ioctl", func(fd int) error {
-		var fs unix.Statfs_t
-		if err := unix.Fstatfs(fd, &fs); err != nil || uint32(fs.Type) != unix.BTRFS_SUPER_MAGIC {
-			return err
-		}
-		return unix.IoctlSetPointerInt(fd, unix.FS_IOC_SETFLAGS, noCopyOnWrite)
-	})
-}
-
 // writeUncached writes as much of p as the file system will take with O_DIRECT, which
 // may be none.
 func writeUncached(file *os.File, p []byte, off int64) (n int, err error) {

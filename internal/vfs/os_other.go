@@ -12,3 +12,5 @@ func allocate(file *os.File, from, to int64) error { return writeZeros(file, fro
 func writeUncached(*os.File, []byte, int64) (int, error) { return 0, nil }
 
 func overwriteInPlace(*os.File) {}
+
+func shortageIn(string) shortage { return nil }
