@@ -62,7 +62,11 @@ func indexedBackup() {
 		defer s.remove()
 		fill(s.topic(cfg), n, keyed(n/history))
 		s.reopen()
-		got := timed(n, func() { kit.Check(s.Backup(ctx, to, nil)) })
+		var got rate
+		for range 3 { // the best counts, since memory that a virtual machine has left idle is slow at first
+			kit.Check(os.RemoveAll(to))
+			got = max(got, timed(n, func() { kit.Check(s.Backup(ctx, to, nil)) }))
+		}
 		copied := &site{dir: to}
 		copied.open()
 		defer copied.remove()

@@ -2,7 +2,6 @@ package audit
 
 import (
 	"hash/maphash"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,7 +25,11 @@ func (s *Sum) Add(entry []byte) {
 
 // CheckKeyIndex compares a topic's key index with the entries that walk finds its records to call
 // for. It scans the index meanwhile, on another goroutine, and passes over the entries that are stale.
+// Walk is given nil if there is no comparison.
 func (a *Audit) CheckKeyIndex(stale func(entry []byte) bool, walk func(want *Sum) error) error {
+	if a.OnlyLosses {
+		return walk(nil)
+	}
 	var (
 		want, got Sum
 		unwanted  atomic.Bool
@@ -38,13 +41,9 @@ func (a *Audit) CheckKeyIndex(stale func(entry []byte) bool, walk func(want *Sum
 	scanner.Go(func() {
 		var sum Sum // not got, which may share a cache line with want
 		from, to := keys.In(a.Source.Spec().IndexSpace, keys.Index).Range()
-		steps := 0
 		err := a.Source.Core().Keys().Scan(from, to, func(entry, _ []byte) bool {
 			if !stale(entry) {
 				sum.Add(entry)
-			}
-			if steps++; steps%4096 == 0 {
-				runtime.Gosched() // the broker that is being backed up may be waiting for a processor
 			}
 			return !unwanted.Load()
 		})

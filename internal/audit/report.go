@@ -83,6 +83,9 @@ type Findings struct {
 	// that is in doubt. Counters and indexes then need not agree with the messages.
 	Salvaged bool
 
+	// OnlyLosses leaves out the costly checks that cannot find a message lost.
+	OnlyLosses bool
+
 	// Advance counts work done. It returns an error if the rest is not wanted.
 	Advance func(offsets int64) error
 }

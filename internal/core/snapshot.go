@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"path/filepath"
 	"slices"
 
@@ -27,7 +28,24 @@ type Snapshot struct {
 const CopyKey = string(keys.Copy)
 
 // Snapshot returns one that holds everything so far. It takes the lock.
-func (c *Core) Snapshot(ctx context.Context) (s *Snapshot, err error) {
+func (c *Core) Snapshot(ctx context.Context) (*Snapshot, error) {
+	return c.snapshot(ctx, func() error { return nil })
+}
+
+// SnapshotWithImage also returns the store as the snapshot has it. The caller closes both.
+func (c *Core) SnapshotWithImage(ctx context.Context) (s *Snapshot, image store.Image, err error) {
+	s, err = c.snapshot(ctx, func() (err error) {
+		image, err = c.config.Store.Image()
+		return err
+	})
+	if err != nil && image != nil {
+		err = errors.Join(err, image.Close())
+	}
+	return s, image, err
+}
+
+// snapshot calls also without the lock, while the store stands as the snapshot will have it.
+func (c *Core) snapshot(ctx context.Context, also func() error) (s *Snapshot, err error) {
 	if err := c.View(func() error {
 		_, named, err := c.keys.Get(CopyKey)
 		if err != nil {
@@ -41,6 +59,9 @@ func (c *Core) Snapshot(ctx context.Context) (s *Snapshot, err error) {
 	}
 	c.storing.Lock()
 	defer c.storing.Unlock()
+	if err := also(); err != nil {
+		return nil, err
+	}
 	err = c.View(func() error {
 		view, err := c.config.Store.Snapshot()
 		if err == nil {

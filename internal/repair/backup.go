@@ -7,15 +7,14 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"runtime"
-	"sync"
-	"sync/atomic"
 
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/datadir"
 	"github.com/millrace/millrace/internal/errs"
-	"github.com/millrace/millrace/internal/keys"
 	"github.com/millrace/millrace/internal/log"
+	"github.com/millrace/millrace/internal/store"
+	"github.com/millrace/millrace/internal/stored"
+	"github.com/millrace/millrace/internal/vfs"
 )
 
 // Backup copies a snapshot of a running broker to dir, and verifies the copy. A snapshot
@@ -26,16 +25,22 @@ func Backup(ctx context.Context, c *core.Core, dir string, progress func(Progres
 		return err
 	}
 	if err := datadir.Fill(dir, c.Dir(), func(t datadir.Target) error {
-		snapshot, err := c.Snapshot(ctx)
+		snapshot, image, err := c.SnapshotWithImage(ctx)
 		if err != nil {
 			return err
 		}
-		return errors.Join(copySnapshot(t, snapshot, m), snapshot.Close())
+		if err = errors.Join(copyImage(t, snapshot, image, m), image.Close()); err == nil {
+			err = copySegments(t, snapshot, m)
+		}
+		return errors.Join(err, snapshot.Close())
 	}); err != nil {
 		return fmt.Errorf("back up to %s: %w", dir, core.Classify(err))
 	}
 	m.stopped = nil
-	report, err := examine(dir, m, (*examination).verify)
+	report, err := examine(dir, m, func(x *examination) error {
+		x.OnlyLosses = true
+		return x.verify()
+	})
 	if err != nil {
 		return fmt.Errorf("the backup in %s is made, but could not be checked: %w", dir, err)
 	}
@@ -47,67 +52,41 @@ func Backup(ctx context.Context, c *core.Core, dir string, progress func(Progres
 	return nil
 }
 
-func copySnapshot(t datadir.Target, snapshot *core.Snapshot, m *meter) error {
+func copyImage(t datadir.Target, snapshot *core.Snapshot, image store.Image, m *meter) error {
+	return m.step("copying the checkpoint", 0, func() error {
+		return image.CopyTo(t.FS, t.Path(datadir.State), func(b store.Batch) error {
+			root, _, err := snapshot.Get(stored.RootKey)
+			if err == nil {
+				root, err = closedRoot(root)
+			}
+			b.Set(stored.RootKey, root)
+			b.Delete(core.CopyKey)
+			return err
+		}, m.add)
+	})
+}
+
+func copySegments(t datadir.Target, snapshot *core.Snapshot, m *meter) error {
 	files, size, err := log.Files(snapshot)
 	if err != nil {
 		return err
 	}
-	return Load(t, func(to *Copy) error {
-		// Files wait for the disk and keys for a processor, so they are copied side by side.
-		var copied atomic.Int64
-		ctx, cancel := context.WithCancel(m.ctx)
-		result := make(chan error, 1)
-		var copier sync.WaitGroup
-		defer copier.Wait()
-		defer cancel()
-		copier.Go(func() { result <- copyKeys(ctx, to, snapshot, &copied) })
-
-		if err := m.step("copying messages", size, func() error {
-			for _, s := range files {
-				if err := copySegment(to, snapshot, s, m); err != nil {
-					return err
-				}
-			}
-			return nil
-		}); err != nil {
-			return err
+	return m.step("copying messages", size, func() (err error) {
+		for i := 0; i < len(files) && err == nil; i++ {
+			err = copySegment(t, snapshot, files[i], m)
 		}
-		return m.step("copying the checkpoint", 0, func() error { return m.await(result, &copied) })
+		return err
 	})
 }
 
-// keyBytesAtOnce is how much one scan copies. A scan keeps the broker's store from deleting files, and from closing.
-const keyBytesAtOnce = 256 << 10
-
-func copyKeys(ctx context.Context, to *Copy, snapshot *core.Snapshot, copied *atomic.Int64) error {
-	for from, end := (keys.Key{}).Range(); from < end; runtime.Gosched() { // the broker may be waiting for a processor
-		var failed error
-		rest, size := end, 0
-		err := snapshot.Scan(from, end, func(key, value []byte) bool {
-			if size >= keyBytesAtOnce {
-				rest = string(key)
-				return false
-			}
-			failed, size = to.Set(key, value), size+len(key)+len(value)
-			return failed == nil
-		})
-		if err = cmp.Or(err, failed, ctx.Err()); err != nil {
-			return err
-		}
-		from = rest
-		copied.Add(int64(size))
-	}
-	return nil
-}
-
-func copySegment(to *Copy, snapshot *core.Snapshot, s log.Segment, m *meter) error {
+func copySegment(t datadir.Target, snapshot *core.Snapshot, s log.Segment, m *meter) error {
 	from, err := snapshot.Open(s.FileName())
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil // the check of the copy says what is lost
 	} else if err != nil {
 		return err
 	}
-	return errors.Join(to.WriteFile(s.FileName(), metered{io.NewSectionReader(from, 0, s.Bytes), m}), from.Close())
+	return errors.Join(vfs.Copy(t.FS, t.Path(datadir.Segments, s.FileName()), metered{io.NewSectionReader(from, 0, s.Bytes), m}), from.Close())
 }
 
 // metered counts what is read as work done.

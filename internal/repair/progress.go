@@ -3,7 +3,6 @@ package repair
 import (
 	"cmp"
 	"context"
-	"sync/atomic"
 	"time"
 )
 
@@ -54,20 +53,6 @@ func (m *meter) add(n int64) error {
 		return err
 	}
 	return m.stopped()
-}
-
-// await reports the work that another goroutine counts in done, until that has a result.
-func (m *meter) await(result <-chan error, done *atomic.Int64) error {
-	for {
-		select {
-		case err := <-result:
-			return cmp.Or(m.add(done.Swap(0)), err)
-		case <-time.After(progressEvery):
-			if err := m.add(done.Swap(0)); err != nil {
-				return err
-			}
-		}
-	}
 }
 
 func (m *meter) tell() {

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -40,10 +41,12 @@ type guard struct {
 	sizes     map[string]int64
 	total     int64    // of sizes
 	undeleted []string // files that Pebble is done with, and that could not be deleted yet
+	deleting  map[string]bool
+	images    []*diskImage // that are open
 }
 
 func newGuard(fsys vfs.FS) *guard {
-	return &guard{fs: fsys, writers: map[string]*writeFile{}, sizes: map[string]int64{}}
+	return &guard{fs: fsys, writers: map[string]*writeFile{}, sizes: map[string]int64{}, deleting: map[string]bool{}}
 }
 
 // fail latches err, unless there is an earlier failure.
@@ -217,15 +220,34 @@ func (g *guard) Remove(name string) error {
 	if g.err() != nil {
 		return nil
 	}
-	if remove(g.fs, name) == nil {
+	g.mu.Lock()
+	needed := slices.ContainsFunc(g.images, func(m *diskImage) bool { return m.needs(name) })
+	g.deleting[name] = !needed
+	g.mu.Unlock()
+	gone := !needed && remove(g.fs, name) == nil
+	if gone {
 		g.resize(name, 0)
-		return nil
 	}
-	// On Windows any program that has the file open prevents it. Pebble ignores what is left over.
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.undeleted = append(g.undeleted, name)
+	// On Windows any program that has the file open prevents it. Pebble ignores what is left over.
+	if delete(g.deleting, name); !gone {
+		g.undeleted = append(g.undeleted, name)
+	}
 	return nil
+}
+
+// pin puts off deleting the files that an image needs.
+func (g *guard) pin(m *diskImage) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.images = append(g.images, m)
+}
+
+func (g *guard) unpin(m *diskImage) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.images = slices.DeleteFunc(g.images, func(o *diskImage) bool { return o == m })
 }
 
 // retryRemovals tries again to delete what could not be, and reports whether nothing is left.

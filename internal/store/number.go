@@ -44,11 +44,11 @@ func decodeNumber(b []byte) (number uint64, ok bool) {
 	return binary.LittleEndian.Uint64(b), true
 }
 
-// createNumberFile durably makes a file that records number zero.
-func createNumberFile(fsys vfs.FS, name string) error {
+// createNumberFile durably makes a file that records a number.
+func createNumberFile(fsys vfs.FS, name string, number uint64) error {
 	slots := make([]byte, 2*slotBytes)
-	copy(slots, encodeNumber(0))
-	copy(slots[slotBytes:], encodeNumber(0))
+	copy(slots, encodeNumber(number))
+	copy(slots[slotBytes:], encodeNumber(number))
 	return vfs.WriteFile(fsys, name, slots)
 }
 

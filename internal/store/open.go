@@ -25,6 +25,8 @@ type Options struct {
 	// MustExist makes a missing or half-made store an ErrCorrupt. Without it,
 	// such a store is wiped and made anew.
 	MustExist bool
+
+	brief bool // it is closed again at once, so it starts no compaction
 }
 
 // Open opens the Store that Pebble keeps in dir, with a file of its own at
@@ -140,7 +142,7 @@ func (d *disk) adopt(dir string, fresh bool) (err error) {
 	if fresh {
 		g.creating.Store(false)
 		g.syncDir(dir)
-		g.change(func() error { return createNumberFile(g.fs, name) })
+		g.change(func() error { return createNumberFile(g.fs, name, 0) })
 	}
 	if err := g.err(); err != nil {
 		return err

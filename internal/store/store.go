@@ -39,6 +39,8 @@ type Store interface {
 	// Snapshot returns a view that later writes do not change.
 	Snapshot() (Snapshot, error)
 
+	// Image returns the store as it is, to be copied. Until that is closed, compactions may free no space.
+	Image() (Image, error)
 	// Compact gives back the disk space of deleted keys in [from, to).
 	Compact(from, to string) error
 

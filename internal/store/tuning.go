@@ -28,6 +28,9 @@ func (d *disk) pebbleOptions(opts Options) *pebble.Options {
 		Logger:             events,
 		FormatMajorVersion: pebble.FormatVirtualSSTables,
 		DisableWAL:         true,
+
+		DisableAutomaticCompactions: opts.brief,
+
 		EventListener: &pebble.EventListener{
 			CompactionBegin: func(pebble.CompactionInfo) { d.misreads.compactionBegan() },
 			CompactionEnd: func(info pebble.CompactionInfo) {

@@ -45,7 +45,7 @@ func (p *Partition) audit(a *audit.Audit, indexed *audit.Sum) audit.Log {
 			if !p.removals.has(offset) {
 				a.Count(r)
 			}
-			if key := r.Envelope().Key; s.IndexKeys && key != "" && offset >= p.indexedFrom {
+			if key := r.Key(); indexed != nil && s.IndexKeys && key != "" && offset >= p.indexedFrom {
 				entry = entry[:keys.SpaceSize].Text(key).Int(int64(p.Index())).Int(offset)
 				if indexed.Add(entry); a.Target != nil {
 					a.Keep(entry.String(), nil)

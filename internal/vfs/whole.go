@@ -38,3 +38,16 @@ func WriteFile(fsys FS, name string, data []byte) error {
 	}
 	return fsys.SyncDir(filepath.Dir(name))
 }
+
+// Copy makes a file of contents, and syncs it. The caller syncs its directory.
+func Copy(fsys FS, name string, contents io.Reader) (err error) {
+	file, err := fsys.Open(name, Create)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, file.Close()) }()
+	if _, err := io.CopyBuffer(io.NewOffsetWriter(file, 0), contents, make([]byte, 256<<10)); err != nil {
+		return err
+	}
+	return file.Sync()
+}
