@@ -31,7 +31,7 @@ type timeline struct {
 	sleepsUntil int64 // the time on this clock at which the scheduler will next wake
 }
 
-// Alarm is work to do at a time. Its function runs under the lock, does a bounded
+// Alarm is work to do at a time. Its function is called under the lock, does a bounded
 // amount, and sets the alarm again if there is more. An alarm never rings in a broker
 // that is read-only or a follower.
 type Alarm struct {

@@ -123,17 +123,21 @@ type Walk struct {
 
 // Next is scanRefs that first lets go of the lock, if it has a block to read.
 func (w *Walk) Next(l *Log, from, to int64) (refs []Ref, next int64, err error) {
+	w.load(l, from, to)
+	if err := l.backlog.Usable(); err != nil {
+		return nil, from, err
+	}
+	if c := &w.cursor; c.Loaded() {
+		to = min(to, c.Offset()+c.Left())
+	}
+	return l.scanRefsWith(&w.cursor, from, to)
+}
+
+func (w *Walk) load(l *Log, from, to int64) {
 	c := &w.cursor
 	if c.MoveTo(l.firstUnread(from)); c.Offset() < to && !c.Loaded() {
 		_ = l.Load(c, to, &w.reader) // the scan meets the same error
-		if err := l.backlog.Usable(); err != nil {
-			return nil, from, err
-		}
 	}
-	if c.Loaded() {
-		to = min(to, c.Offset()+c.Left())
-	}
-	return l.scanRefsWith(c, from, to)
 }
 
 func (l *Log) firstUnread(from int64) int64 {

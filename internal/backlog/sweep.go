@@ -107,25 +107,30 @@ func (m *Message) KeepSwept() {
 const expiryCost = 1 << 10
 
 // Sweep carries out a timer that is one, and returns its cost, in bytes read. Expire removes a message
-// whose time is up, or reports that the disk has no room for that. No prefetch window may be open.
+// whose time is up, or reports that the disk has no room for that. It lets go of the lock to read a block.
 func (b *Backlog) Sweep(t destination.Timer, now int64, expire func(Ref) bool) (read int64) {
-	from, to := t.Number(1), t.Number(2)
+	l, from, to := b.LogAt(int(uint64(t.Number(0))%maxLogs)), t.Number(1), t.Number(2)
 	if t.Kind() == destination.RunSweep {
 		from, to = from*sweepOffsets, (from+1)*sweepOffsets
 	}
+	var w Walk
+	if w.load(l, from, min(to, l.Next)); !b.MayFire(t) {
+		return 0
+	}
+	b.owner.CloseWindow()
 	b.Core().Delete(t.Key)
-	return b.LogAt(int(uint64(t.Number(0))%maxLogs)).sweep(from, to, now, expire)
+	return l.sweep(&w, from, to, now, expire)
 }
 
 // sweep expires what is due among the first few offsets of a range, sets sweeps for the others, and
 // returns its cost, in bytes read. What is in flight is looked at when it comes back.
-func (l *Log) sweep(from, to, now int64, expire func(Ref) bool) (read int64) {
+func (l *Log) sweep(w *Walk, from, to, now int64, expire func(Ref) bool) (read int64) {
 	b := l.backlog
 	if from == l.stretch.from {
 		l.stretch = stretch{}
 	}
 	to = min(to, l.Next)
-	refs, rest, err := l.scanRefs(from, to)
+	refs, rest, err := l.scanRefsWith(&w.cursor, from, to)
 	if !core.IsDamage(err) { // which is left for a consumer to report
 		b.Core().Fail(err)
 	}

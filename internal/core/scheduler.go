@@ -14,6 +14,7 @@ type scheduler struct {
 	wake     chan struct{}
 	alarms   alarm.Set
 	rung     int64    // how many have rung
+	ringing  bool     // one is, and may have let go of the lock
 	stalled  bool     // it is waiting for memory
 	catching Waitlist // the callers of CatchUp
 }
@@ -31,7 +32,7 @@ func (n *Entity) HurryOnCatchUp(alarms ...*alarm.Alarm) { n.alarms = append(n.al
 // hundred steps, and while memory is full for one step of each of n's own alarms.
 func (n *Entity) CatchUp() {
 	c, s := n.core, &n.core.scheduler
-	if !c.anyDue() {
+	if !s.ringing && !c.anyDue() {
 		return
 	}
 	for _, a := range n.alarms {
@@ -39,10 +40,18 @@ func (n *Entity) CatchUp() {
 			c.checkpoints.waiters.WakeAll() // the scheduler may be among them
 		}
 	}
-	for enough := s.rung + StepsAtOnce; c.anyDue() && (s.alarms.NextIsHurried() || !s.stalled && s.rung < enough); {
+	for enough := s.rung + StepsAtOnce; c.isBehind(enough); {
 		Signal(s.wake)
 		_ = c.Wait(context.Background(), &s.catching) // the caller checks whether the broker has stopped
 	}
+}
+
+func (c *Core) isBehind(enough int64) bool {
+	s := &c.scheduler
+	if s.ringing {
+		return c.err == nil && s.rung <= enough
+	}
+	return c.anyDue() && (s.alarms.NextIsHurried() || !s.stalled && s.rung < enough)
 }
 
 func (c *Core) runScheduler() {
@@ -76,15 +85,17 @@ func (c *Core) runScheduler() {
 // memory. After an error the broker has stopped, so nothing more is due.
 func (c *Core) ringOne() {
 	s := &c.scheduler
-	s.catching.WakeAll() // they look again once the lock is free
 	if s.stalled = !s.alarms.NextIsHurried() && c.MemoryLow(); s.stalled {
+		s.catching.WakeAll()
 		c.CheckpointSoon()
 		_ = c.Wait(context.Background(), &c.checkpoints.waiters)
 		s.stalled = false
 		return
 	}
-	s.rung++
+	s.rung, s.ringing = s.rung+1, true
 	s.alarms.RingNext()
+	s.ringing = false
+	s.catching.WakeAll() // they look again once the lock is free
 	_ = c.Unlocked(runtime.Gosched)
 }
 

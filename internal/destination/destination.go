@@ -41,7 +41,7 @@ type Rules interface {
 	Grew(now int64)
 
 	// Fire carries out a timer. It returns how many bytes that has read from logs, and
-	// whether the timer made sense.
+	// whether the timer made sense. If it lets go of the lock, it then asks MayFire.
 	Fire(t Timer, now int64) (read int64, ok bool)
 	// Waiting is about how many bytes wait for the destination's consumers.
 	Waiting() int64

@@ -74,6 +74,12 @@ type timers struct {
 	from   string // no timer is before this key; it saves stepping over deleted ones
 	pauses int
 
+	// A step of firing began in this key space, and before this checkpoint. Since then no key that is
+	// below the lowest has been set, or passed over.
+	space      uint64
+	checkpoint int64
+	lowest     string
+
 	// Scheduled messages up to a serial are known to be durable. The other two serials
 	// will be once the journal is flushed that far.
 	durable         int64
@@ -105,7 +111,7 @@ func (d *Destination) SetTimer(t Timer) {
 		d.Add(spec.TimerSerial, 1) // so that Resume looks for timers
 	}
 	d.Core().Put(t.Key, t.Value)
-	d.timers.from = min(d.timers.from, t.Key)
+	d.timers.from, d.timers.lowest = min(d.timers.from, t.Key), min(d.timers.lowest, t.Key)
 	d.timers.alarm.Set(t.Due())
 }
 
@@ -127,42 +133,83 @@ func (d *Destination) PauseTimers() (resume func()) {
 // timersAtOnce keeps a step to about half a millisecond.
 const timersAtOnce = 128
 
+func (d *Destination) fires() bool {
+	return d.Usable() == nil && d.timers.pauses == 0 && (d.Spec().TTL == 0 || !d.AwaitsDeclaration())
+}
+
+// readTimers returns the first few timers that are due, the key from which to go on, and when. It lets go
+// of the lock, so any of them may have been deleted since.
+func (d *Destination) readTimers(now int64) (due []store.Row, next string, at int64) {
+	c, later := d.Core(), d.TimerKey(now+1, 0).String()
+	present := c.ViewKeys(store.Range{From: d.firstTimerKey(), To: later}, timersAtOnce)
+	future := c.ViewKeys(store.Range{From: max(d.firstTimerKey(), later), To: keys.In(d.Space(), keys.Timer).End()}, 1)
+	var err error
+	next, at = later, spec.Never
+	c.Fail(c.Unlocked(func() {
+		var first []store.Row
+		var rest store.Range
+		if due, rest, err = c.PageKeys(&present); err == nil && rest.Empty() {
+			first, rest, err = c.PageKeys(&future)
+		}
+		if len(first) > 0 {
+			rest.From = first[0].Key
+		} else if rest.Empty() {
+			return
+		}
+		next, at = rest.From, Timer{Key: rest.From}.Due()
+	}))
+	c.Fail(err)
+	return due, next, at
+}
+
+// MayFire reports whether a timer of the present step is still to fire, since the lock has been free.
+// If that cannot be told, the timer is left to another step.
+func (d *Destination) MayFire(timer Timer) bool {
+	c, t := d.Core(), &d.timers
+	if !d.fires() {
+		t.lowest = min(t.lowest, timer.Key)
+		return false
+	}
+	if t.space != d.Space() || t.checkpoint != c.NextCheckpoint() { // so the keys in memory may not tell of a deletion
+		t.lowest = min(t.lowest, timer.Key)
+		t.alarm.Set(0)
+		return false
+	}
+	_, found, changed := c.UnstoredKey(timer.Key)
+	return found || !changed
+}
+
 func (d *Destination) fireTimers(now int64) {
-	if d.timers.pauses > 0 || d.Spec().TTL > 0 && d.AwaitsDeclaration() {
+	if !d.fires() {
 		return
 	}
 	c, t := d.Core(), &d.timers
-	due, _, err := store.Page(c.Keys(), d.firstTimerKey(), d.TimerKey(now+1, 0).String(), timersAtOnce)
-	if len(due) > 0 {
-		t.from = due[len(due)-1].Key // firing may set earlier ones, and lower it again
-	}
+	t.space, t.checkpoint, t.lowest = d.Space(), c.NextCheckpoint(), keys.In(d.Space(), keys.Timer).End()
+	due, next, at := d.readTimers(now)
 	t.noteFlushed(c)
-	work, notBefore := int64(0), int64(0)
+	work := int64(0)
 	for _, row := range due {
+		if !d.MayFire(Timer(row)) {
+			continue
+		}
+		if work >= core.BytesAtOnce/4 || c.Failure() != nil {
+			next, at = row.Key, 0
+			break
+		}
 		if len(row.Value) > 0 && !d.hasRoomToFire(int64(len(row.Value))) {
 			c.Reclaim()
-			t.from, notBefore = min(t.from, row.Key), spec.Later(now, RoomPoll)
+			next, at = row.Key, spec.Later(now, RoomPoll)
 			break
 		}
 		read, ok := d.Rules.Fire(Timer(row), now)
-		if !ok {
+		if work += read + int64(len(row.Value)); !ok {
 			c.Fail(fmt.Errorf("a timer of %v: %w", d, wire.ErrMalformed))
 		}
-		if work += read + int64(len(row.Value)); work >= core.BytesAtOnce/4 || c.Failure() != nil {
-			t.from = min(t.from, row.Key)
-			break
-		}
 	}
-	d.Rules.Grew(now)
-	if len(due) == timersAtOnce { // more may be due
-		t.alarm.Set(notBefore)
-	} else if err == nil {
-		err = c.Keys().Scan(d.firstTimerKey(), keys.In(d.Space(), keys.Timer).End(), func(key, _ []byte) bool {
-			t.alarm.Set(max(int64(keys.UintAt(key, keys.SpaceSize)), notBefore))
-			return false
-		})
+	if t.from = min(next, t.lowest); d.Usable() == nil {
+		d.Rules.Grew(now)
+		t.alarm.Set(at)
 	}
-	c.Fail(err)
 }
 
 // hasRoomToFire lets a timer have the last of the room if consumers have nothing else to do.

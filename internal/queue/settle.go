@@ -51,7 +51,6 @@ func (q *Queue) redeliver(m *backlog.Message, wait time.Duration) {
 func (q *Queue) Fire(t destination.Timer, now int64) (read int64, ok bool) {
 	switch {
 	case t.IsSweep():
-		q.CloseWindow()
 		return q.Sweep(t, now, func(r backlog.Ref) bool { return q.giveUp(r, deadletter.Expired, "") }), true
 	case t.Kind() == destination.Retry && t.Record() != nil:
 		q.Undelay(t)

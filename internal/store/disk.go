@@ -63,7 +63,7 @@ func (d *disk) Write(fill func(Batch) error) error {
 	d.throttle()
 	d.guard.retryRemovals()
 
-	b := &batch{changes: d.db.NewBatchWithSize(d.room + d.room/8 + 4<<10)}
+	b := &batch{changes: d.db.NewBatchWithSize(d.room + d.room/8 + 4<<10), turn: turn.Turn{MaySleep: true}}
 	defer func() { _ = b.changes.Close() }() // only recycles memory
 	if err := fill(b); err != nil {
 		return err

@@ -14,6 +14,7 @@ import (
 
 	pebblefs "github.com/cockroachdb/pebble/vfs"
 
+	"github.com/millrace/millrace/internal/turn"
 	"github.com/millrace/millrace/internal/vfs"
 )
 
@@ -151,7 +152,7 @@ func (g *guard) Create(name string) (pebblefs.File, error) {
 		return nil, errAbandoned
 	}
 	g.orderMarker(name)
-	w := &writeFile{guard: g, name: name}
+	w := &writeFile{guard: g, name: name, turn: turn.Turn{MaySleep: true}}
 	g.change(func() error {
 		file, err := g.fs.Open(name, vfs.Create)
 		if err == nil {
@@ -165,11 +166,14 @@ func (g *guard) Create(name string) (pebblefs.File, error) {
 	return w, nil
 }
 
-func (g *guard) Open(name string, _ ...pebblefs.OpenOption) (pebblefs.File, error) {
+func (g *guard) Open(name string, options ...pebblefs.OpenOption) (pebblefs.File, error) {
 	g.mu.Lock()
 	w := g.writers[name]
 	g.mu.Unlock()
 	r := &readFile{guard: g, name: name}
+	if isTable(name) && slices.Contains(options, pebblefs.SequentialReadsOption) {
+		r.turn = &turn.Turn{MaySleep: true}
+	}
 	if err := r.open(w); err != nil {
 		return nil, errors.Join(err, r.Close())
 	}

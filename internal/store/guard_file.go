@@ -118,7 +118,8 @@ type readFile struct {
 	file     vfs.File
 	onDisk   int64
 	inMemory []byte
-	position int64 // of Read
+	position int64      // of Read
+	turn     *turn.Turn // of the compaction that reads it, if one does; one of deleted keys writes nothing
 }
 
 // open readies r. The file's writer is nil unless part of the file is in memory.
@@ -147,6 +148,9 @@ func (r *readFile) size() int64 { return r.onDisk + int64(len(r.inMemory)) }
 func (r *readFile) ReadAt(p []byte, offset int64) (int, error) {
 	if offset < 0 || offset > r.size()-int64(len(p)) {
 		return 0, r.guard.damaged(r.name, "is cut short")
+	}
+	if r.turn != nil {
+		r.turn.YieldIfOver()
 	}
 	n := int(min(int64(len(p)), max(0, r.onDisk-offset)))
 	if n > 0 {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/cockroachdb/pebble"
 	"github.com/cockroachdb/pebble/bloom"
+	"github.com/cockroachdb/pebble/objstorage/objstorageprovider"
 )
 
 // Each Write adds a sublevel to level 0, and each sublevel slows reads. Pebble
@@ -70,8 +71,11 @@ func (d *disk) pebbleOptions(opts Options) *pebble.Options {
 			options.Levels[i].FilterPolicy = filterPolicy
 		}
 	}
-	// Pebble's read-ahead needs a descriptor, and opens each file a second time.
-	options.Local.ReadaheadConfigFn = func() pebble.ReadaheadConfig { return pebble.ReadaheadConfig{} }
+	// Pebble's read-ahead needs a descriptor. But with it a compaction opens each table a second time,
+	// which tells its reads from others.
+	options.Local.ReadaheadConfigFn = func() pebble.ReadaheadConfig {
+		return pebble.ReadaheadConfig{Informed: objstorageprovider.FadviseSequential}
+	}
 	options.Experimental.TableCacheShards = 1        // each shard is a goroutine
 	options.Experimental.ReadSamplingMultiplier = -1 // reads start no compactions
 	return options

@@ -42,8 +42,10 @@ func (m *Mutex) backOff() {
 		}
 	}
 	m.queued.Add(1)
+	joined.Add(1)
 	m.first <- struct{}{}
 	m.held.Lock()
+	served.Add(1)
 	m.queued.Add(-1)
 	m.reserved.Store(false)
 	m.unlocks = 0
