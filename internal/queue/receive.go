@@ -74,14 +74,14 @@ func (q *Queue) Receive(ctx context.Context, done Lease, want *spec.Want, dst []
 
 // takeSome leases what is ready now.
 func (q *Queue) takeSome(ctx context.Context, want *spec.Want, dst []Taken) ([]Taken, error) {
+	if q.hasSource() && q.Consumable() == nil && q.Count(spec.Published)-q.source.fedAt >= feedCount {
+		q.feed(false) // or those who publish to it directly would starve its source
+	}
 	if err := q.Consumable(); err != nil {
 		return dst, err
 	}
 	if want.Ahead && q.Spec().Overflow == spec.DropOldest {
 		return dst, nil // what is in flight could not be dropped to make room
-	}
-	if q.hasSource() && q.Count(spec.Published)-q.source.fedAt >= feedCount {
-		q.feed(false) // or those who publish to it directly would starve its source
 	}
 	if q.allowsWindows && want.OnePlain() && len(dst) == 0 && (want.Handled || !q.Core().HasFeeds()) {
 		if one := append(dst, Taken{}); q.takeFromWindow(want.Handled, &one[0]) { //nolint:gocritic // as in Receive
@@ -167,6 +167,8 @@ func (q *Queue) take(ctx context.Context, first bool) (*backlog.Message, error) 
 		if l == nil {
 			if !q.feed(false) {
 				return nil, nil
+			} else if err := q.Consumable(); err != nil {
+				return nil, err
 			}
 			steps += core.StepsAtOnce / 4 // it may have read a block
 			continue

@@ -73,12 +73,23 @@ func (q *Queue) feedAhead(int64) {
 }
 
 // feed moves records from the source into the queue, and commits them in the same entry.
-// It reports whether it made any progress. With ahead, no receiver is waiting for them.
+// It reports whether it made any progress. With ahead, no receiver is waiting for them. It lets go of
+// the lock to read a block.
 func (q *Queue) feed(ahead bool) (progress bool) {
-	c := q.Core()
-	if !q.canFeed() || c.MemoryLow() {
+	if !q.canFeed() || q.Core().MemoryLow() {
 		return false
 	}
+	next, _ := q.source.Subscriptions[0].NextInOrder()
+	from := next.Offset()
+	if !next.Prefetch() {
+		return q.feedLoaded(ahead)
+	}
+	// Others may have changed the queue meanwhile.
+	return q.Writable() != nil || next.Offset() != from || !q.canFeed() || q.feedLoaded(ahead) || !ahead && q.ReadyLog() != nil
+}
+
+func (q *Queue) feedLoaded(ahead bool) (progress bool) {
+	c := q.Core()
 	margin := core.ToPublish
 	if !ahead { // consumers are about to settle these, and that frees the topic's room
 		margin = q.Margin()

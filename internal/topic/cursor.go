@@ -57,6 +57,16 @@ func (c *Cursor) Ready() bool {
 	return c.Loaded()
 }
 
+// Prefetch reads the block that Load would, and reports whether it has let go of the lock for that.
+func (c *Cursor) Prefetch() bool {
+	p := c.partition
+	if c.Offset() < p.Start || c.Loaded() || c.Offset() >= p.storedEnd() {
+		return false
+	}
+	_ = p.Load(&c.Cursor, p.Visible(), new(log.Reader)) // Load meets the same error
+	return true
+}
+
 // AllowsWindow reports whether c gives each record of its block as it is, and its commits change
 // nothing else.
 func (c *Cursor) AllowsWindow() bool {
