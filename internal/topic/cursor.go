@@ -57,13 +57,20 @@ func (c *Cursor) Ready() bool {
 	return c.Loaded()
 }
 
-// Prefetch reads the block that Load would, and reports whether it has let go of the lock for that.
+// Prefetch reads the block that Load would, and reports whether it has let go of the lock for that. It is for
+// a reader that keeps no record, since the block overwrites one that has been used up.
 func (c *Cursor) Prefetch() bool {
-	p := c.partition
+	p, sub := c.partition, c.sub
 	if c.Offset() < p.Start || c.Loaded() || c.Offset() >= p.storedEnd() {
 		return false
 	}
-	_ = p.Load(&c.Cursor, p.Visible(), new(log.Reader)) // Load meets the same error
+	r := sub.spare
+	if sub.spare = nil; r == nil || sub.spareFor.Loaded() {
+		r = &log.Reader{Reuse: true}
+	}
+	if p.Load(&c.Cursor, p.Visible(), r) == nil && c.Offset()+c.Left() < p.storedEnd() { // Load meets the same error
+		sub.spare, sub.spareFor = r, c
+	}
 	return true
 }
 

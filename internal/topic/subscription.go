@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/core"
+	"github.com/millrace/millrace/internal/log"
 	"github.com/millrace/millrace/internal/routing"
 	"github.com/millrace/millrace/internal/spec"
 	"github.com/millrace/millrace/internal/stored"
@@ -32,6 +33,9 @@ type Subscription struct {
 
 	turn int  // the partition at which NextUnread begins
 	idle bool // no cursor has anything unread
+
+	spare    *log.Reader // holds the last block that Prefetch has read, if more are to come
+	spareFor *Cursor
 }
 
 // Init readies a Subscriber. Attach is called for each new cursor. With keepExpired, the
