@@ -166,8 +166,7 @@ func (l *Log) setDeferral(to stored.Deferred) *Deferral {
 // out of prefetch windows.
 func (l *Log) restoreDeferral(to stored.Deferred) {
 	if l.setDeferral(to) != nil {
-		known := l.tried[to.Offset] // or the zero value
-		l.tried[to.Offset] = known
+		l.setTried(to.Offset, l.tried[to.Offset])
 	}
 }
 

@@ -18,6 +18,7 @@ package backlog
 
 import (
 	"iter"
+	"slices"
 	"sync"
 
 	"github.com/millrace/millrace/internal/alarm"
@@ -31,26 +32,29 @@ import (
 
 // Backlog is the messages of one queue. It is embedded in that.
 type Backlog struct {
+	leased        spec.Amount
+	copiedAt      int64 // the checkpoint that will store the last copy it made of a message
+	shown         List  // until a call for a rate limiter has counted its batch
+	owner         Owner
+	common        *Common
+	levels        []*level // the highest priority first
+	lowest        *level   // the last of those, which is the usual one
+	firstLevel    int      // no level before this index has anything to hand out
+	limitsTenants bool
+
 	destination.Destination
-	owner  Owner
-	common *Common
 
 	logs       []*Log // in the order in which they were made
 	byIndex    map[int]*Log
-	levels     []*level // the highest priority first
-	lowest     *level   // the last of those, which is the usual one
-	firstLevel int      // no level before this index has anything to hand out
-	spareLanes int      // that can be bound, or are
+	spareLanes int // that can be bound, or are
 	unbound    []*lane
 
-	tenants       map[string]*tenant
-	noTenant      tenant
-	limitsTenants bool
-	resting       heap.Heap[*tenant] // by the steady clock
-	restAlarm     alarm.Alarm
-	shown         List      // until a call for a rate limiter has counted its batch
-	shownOf       []*tenant // against whose limits those count
-	pausedKeys    map[spec.Scope]*List
+	tenants    map[string]*tenant
+	noTenant   tenant
+	resting    heap.Heap[*tenant] // by the steady clock
+	restAlarm  alarm.Alarm
+	shownOf    []*tenant // against whose limits the shown messages count
+	pausedKeys map[spec.Scope]*List
 
 	deferred                  spec.Amount
 	backoffs, letters         heap.Heap[*Deferral]
@@ -58,11 +62,9 @@ type Backlog struct {
 	unpinAlarm, stallAlarm    alarm.Alarm
 	warnedDisk                bool
 
-	leased   spec.Amount
-	locks    map[string]*memoryLock
-	lot      parking.Lot
-	copiedAt int64      // the checkpoint that will store the last copy it made of a message
-	loading  sync.Mutex // held by the receiver that is reading a block
+	locks   map[string]*memoryLock
+	lot     parking.Lot
+	loading sync.Mutex // held by the receiver that is reading a block
 }
 
 // Owner is the queue that embeds a Backlog.
@@ -120,7 +122,7 @@ func (b *Backlog) Redeclared(old *spec.Spec) {
 // Destroy lets go of a backlog whose entity has been removed, and whose leases have ended.
 func (b *Backlog) Destroy() {
 	b.Destination.Destroy()
-	b.forgetIdle(func(func(*Message) bool) {})
+	b.forgetIdle(slices.Values([]*Message{}))
 	delete(b.common.wasteful, b)
 	for _, a := range []*alarm.Alarm{&b.restAlarm, &b.backoffAlarm, &b.letterAlarm, &b.stallAlarm, &b.unpinAlarm} {
 		a.Stop()

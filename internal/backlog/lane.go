@@ -26,25 +26,24 @@ import (
 // one above it here. So a lane opens only once the cursor there has passed them.
 type lane struct {
 	level            *level
-	main, redelivery *Log // the second is made when it is first needed
-
-	stored.Lane         // zero unless it is bound to a tenant or a key
-	tenant      *tenant // whose messages all of these are, or nil
-	open        bool
-
-	successors []*lane          // that have yet to open, by After
-	keyLanes   map[string]*lane // below it
-	busy       sketch.Sketch    // of its keys, or in a shared lane its tenants
+	main, redelivery *Log    // the second is made when it is first needed
+	tenant           *tenant // whose messages all of these are, or nil
+	above            *lane
 
 	in       *turns // where it takes its turns
-	listed   bool
 	next     *lane
-	streak   int   // messages in its present turn
-	keyTurns turns // they share every other turn of this lane
+	listed   bool
+	open     bool
 	keysNext bool
-	above    *lane
+	keyTurns turns // they share every other turn of this lane
 
-	aside, waiters, held int // its messages that are set aside; of those, for a key and for their tenant
+	successors           []*lane // that have yet to open, by After
+	aside, waiters, held int     // its messages that are set aside; of those, for a key and for their tenant
+	streak               int     // messages in its present turn
+
+	stored.Lane                  // zero unless it is bound to a tenant or a key
+	keyLanes    map[string]*lane // below it
+	busy        sketch.Sketch    // of its keys, or in a shared lane its tenants
 }
 
 // The kinds of bound lane. A higher one holds later messages of a key.
@@ -100,7 +99,7 @@ func (b *Backlog) LogAt(index int) *Log {
 	if l := b.byIndex[index]; l != nil {
 		return l
 	}
-	l := &Log{backlog: b, tried: map[int64]Tries{}}
+	l := &Log{backlog: b}
 	l.Init(b.Entity, index, l, b.shape(index))
 	if index&1 == 1 {
 		l.lane = b.LogAt(index - 1).lane

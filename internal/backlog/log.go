@@ -17,28 +17,34 @@ type Log struct {
 	backlog *Backlog
 	lane    *lane
 
-	settled    offsets.Set         // at or after Start
-	settledEnd int64               // nothing from here on is settled
-	tried      map[int64]Tries     // by offset, of the messages that are not in memory
-	deferred   map[int64]*Deferral // by offset
-	leased     int
-
 	cursor         log.Cursor
-	reader         *log.Reader // for whoever holds the queue's loading; it goes with the block
-	blockBytes     int64       // what the cursor's block counts for in the cache
-	oldest, newest *Message    // the ends of the list of its messages in memory
+	oldest, newest *Message // the ends of the list of its messages in memory
 	inMemory       int
-	unusual        []*Message          // those of them that have had anything but one attempt, which is under way
+	leased         int
 	pinning        *Message            // the first that may still keep a block in memory
 	returned       heap.Heap[*Message] // by offset
-	unreadNext     bool                // it is the turn of those, and not of one that is held
+	tried          map[int64]Tries     // by offset, of the messages that are not in memory
+	deferred       map[int64]*Deferral // by offset
+	settledEnd     int64               // nothing from here on is settled
+	blockBytes     int64               // what the cursor's block counts for in the cache
+	stretch        stretch             // that the next appended message may join
 
-	stretch          stretch // that the next appended message may join
-	parked           int64   // counted in a lane that can be bound
-	parkedFrom       int64   // no parked message has a lower offset
-	headAt, headTime int64   // an offset plus one, and when it was appended
+	settled          offsets.Set // at or after Start
+	reader           *log.Reader // for whoever holds the queue's loading; it goes with the block
+	unusual          []*Message  // those in memory that have had anything but one attempt, which is under way
+	unreadNext       bool        // it is the turn of the unread messages, and not of one that is held
+	parked           int64       // counted in a lane that can be bound
+	parkedFrom       int64       // no parked message has a lower offset
+	headAt, headTime int64       // an offset plus one, and when it was appended
 	sparse           []sparseSegment
 	copiedDown       map[int64]int64 // by the first offset of a segment, how many messages its copy kept
+}
+
+func (l *Log) setTried(offset int64, t Tries) {
+	if l.tried == nil {
+		l.tried = map[int64]Tries{}
+	}
+	l.tried[offset] = t
 }
 
 // Priority is that of all its messages.
@@ -99,7 +105,7 @@ func (l *Log) setAttempts(offset int64, m *Message, spent int, deliveries int64)
 		}
 	} else {
 		t := l.tried[offset]
-		l.tried[offset] = Tries{spent, t.Ended, t.Cause}
+		l.setTried(offset, Tries{spent, t.Ended, t.Cause})
 	}
 }
 
@@ -113,7 +119,7 @@ func (l *Log) endAttempt(offset int64, m *Message, cause string) {
 		m.noteUnusual()
 	} else {
 		spent := l.tried[offset].Spent
-		l.tried[offset] = Tries{spent, spent, cause}
+		l.setTried(offset, Tries{spent, spent, cause})
 	}
 	l.backlog.Touch()
 }

@@ -112,10 +112,10 @@ func (l *Log) restore(saved *stored.LogState) error {
 		return wire.ErrMalformed
 	}
 	for offset := l.nextUnsettled(0); offset < saved.TriedBefore; offset = l.nextUnsettled(offset + 1) {
-		l.tried[offset] = Tries{Spent: 1}
+		l.setTried(offset, Tries{Spent: 1})
 	}
 	for _, a := range saved.Attempts {
-		if l.tried[a.Offset] = (Tries{a.Spent, a.Ended, a.Cause}); a.Spent < 0 {
+		if l.setTried(a.Offset, Tries{a.Spent, a.Ended, a.Cause}); a.Spent < 0 {
 			delete(l.tried, a.Offset)
 		}
 	}

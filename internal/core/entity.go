@@ -18,20 +18,18 @@ import (
 // Entity is what everything that is declared has: a name, a spec, counters and a key
 // space. What it does with them is up to its Owner.
 type Entity struct {
-	core  *Core
-	id    uint64 // never used again
-	kind  spec.Kind
-	name  string
-	owner Owner
+	core *Core
+	name string
+	kind spec.Kind
 
-	spec           spec.Spec
-	synced         bool
-	space          uint64
-	counts         spec.Counts
-	dirty, deleted bool
-	whollyPaused   bool
-	paused         map[spec.Scope]bool
-	alarms         []*alarm.Alarm // see HurryOnCatchUp
+	synced, deleted, whollyPaused bool
+	paused                        map[spec.Scope]bool
+	id                            uint64 // never used again
+	spec                          spec.Spec
+
+	owner  Owner
+	space  uint64
+	alarms []*alarm.Alarm // see HurryOnCatchUp
 
 	// required is the journal position that must be flushed before a reader sees all of
 	// the entity: that of the last move into a destination, or the last write to a table.
@@ -39,6 +37,9 @@ type Entity struct {
 
 	// transacted is the same for the last transaction that published to a destination.
 	transacted int64
+
+	dirty  bool
+	counts spec.Counts
 }
 
 // Init readies an entity that has no spec yet.

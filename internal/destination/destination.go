@@ -19,13 +19,12 @@ import (
 // Destination is embedded in a topic or a queue.
 type Destination struct {
 	*core.Entity
-	Rules Rules
+	Rules      Rules
+	undeclared alarm.Alarm // set while it awaits its declaration
 
 	timers   timers
 	ids      dedup.Window
 	idsAlarm alarm.Alarm
-
-	undeclared alarm.Alarm // set while it awaits its declaration
 }
 
 // Rules is the topic or queue that embeds a Destination.

@@ -17,16 +17,16 @@ import (
 
 // Entity is anything in the catalog.
 type Entity struct {
-	core.Entity
-	engine *Engine
-	owner  owner
-
+	engine      *Engine
+	owner       owner
 	destination *destination.Destination // of a topic or a queue
-	subscriber  *topic.Subscriber        // of a group or a queue
+	takesWhole  bool                     // it may be given a batch without a plan for each message
 
-	takesWhole bool        // it may be given a batch without a plan for each message
-	gaps       *table.Gaps // of a table
-	total      int         // its index in the totals of the batch being planned
+	core.Entity
+
+	subscriber *topic.Subscriber // of a group or a queue
+	gaps       *table.Gaps       // of a table
+	total      int               // its index in the totals of the batch being planned
 }
 
 // owner is what is particular to an entity's kind.

@@ -4,32 +4,23 @@ import (
 	"context"
 	"time"
 
-	"github.com/millrace/millrace/internal/alarm"
 	"github.com/millrace/millrace/internal/backlog"
 	"github.com/millrace/millrace/internal/quarantine"
 	"github.com/millrace/millrace/internal/spec"
 )
 
-// detention is the messages that are withheld until the quarantine admits them.
-type detention struct {
-	list backlog.List
-
-	// For a lone consumer's sake, no message of the same priority overtakes those that are
-	// detained while this is set.
-	keepOrder alarm.Alarm
-}
-
+// For a lone consumer's sake, no message of the same priority overtakes those that are detained for so long.
 const keepOrderFor = time.Second
 
 // takeAdmitted is take for a message that the quarantine admits.
 func (q *Queue) takeAdmitted(ctx context.Context, want *spec.Want, first bool) (*backlog.Message, quarantine.Risk, error) {
-	for w, exempt := &q.detention, want.Forgiven || want.NoWait && !want.Handled; ; {
+	for exempt := want.Forgiven || want.NoWait && !want.Handled; ; {
 		switch {
-		case len(w.list) == 0:
+		case len(q.detained) == 0:
 		case exempt:
 			q.GateOpened()
-		case !want.Shared && w.keepOrder.IsSet():
-			if l := q.ReadyLog(); l == nil || l.Priority() <= w.list[0].Log.Priority() {
+		case !want.Shared && q.keepOrder.IsSet():
+			if l := q.ReadyLog(); l == nil || l.Priority() <= q.detained[0].Log.Priority() {
 				return nil, quarantine.None, nil
 			}
 		}
@@ -41,16 +32,16 @@ func (q *Queue) takeAdmitted(ctx context.Context, want *spec.Want, first bool) (
 		if q.shared.gate.Admits(risk, q) {
 			return m, risk, nil
 		}
-		if len(w.list) == 0 {
-			w.keepOrder.Set(spec.Later(q.Core().Clock().Steady(), keepOrderFor))
+		if len(q.detained) == 0 {
+			q.keepOrder.Set(spec.Later(q.Core().Clock().Steady(), keepOrderFor))
 		}
 		m.Unlist()
-		w.list.Add(m)
+		q.detained.Add(m)
 	}
 }
 
 // GateOpened implements quarantine.Waiter.
 func (q *Queue) GateOpened() {
-	q.detention.keepOrder.Stop()
-	q.detention.list.GiveBackAll()
+	q.keepOrder.Stop()
+	q.detained.GiveBackAll()
 }

@@ -16,30 +16,35 @@ import (
 	"github.com/millrace/millrace/internal/window"
 )
 
-// Queue hands each message to one consumer at a time.
+// Queue hands each message to one consumer at a time. With thousands of queues each call misses the
+// processor's cache, so here and in what it embeds the fields that every call reads lie together.
 type Queue struct {
-	backlog.Backlog
-	shared *Shared
-
-	deadlines  heap.Heap[*backlog.Message] // of the leases that have one, by the steady clock
-	leaseAlarm alarm.Alarm
-	detention  detention
-
+	// Handlers read this line without the lock.
 	window        atomic.Pointer[prefetch]
+	shared        *Shared
 	allowsWindows bool
-	cooldown      window.Cooldown
+	sourced       bool
+	running       map[string]*backlog.Message // by ID, the jobs that are in flight
+	detained      backlog.List                // withheld until the quarantine admits them
+	_             [8]byte
 
+	cooldown   window.Cooldown
 	receivers  core.Waitlist
 	waking     bool // a receiver has been woken, and will wake the next
 	publishers core.Waitlist
-	line       []uint64 // the tickets of the publishers that wait for room, the oldest first
+	deadlines  heap.Heap[*backlog.Message] // of the leases that have one, by the steady clock
+	leaseAlarm alarm.Alarm
+
+	backlog.Backlog
+
+	keepOrder alarm.Alarm // see keepOrderFor
+	line      []uint64    // the tickets of the publishers that wait for room, the oldest first
 
 	overLimit bool // its limit was lowered, and it has yet to drop the excess
 	dropping  bool
 	dropAlarm alarm.Alarm
 
-	running     map[string]*backlog.Message // by ID, the jobs that are in flight
-	followers   map[string]*backlog.List    // with the same ID, which wait for those to end
+	followers   map[string]*backlog.List // with the ID of one that is running, which wait for that to end
 	jobsAlarm   alarm.Alarm
 	jobFilter   job.Filter
 	filterAlarm alarm.Alarm
@@ -53,12 +58,11 @@ type Queue struct {
 func New(n *core.Entity, shared *Shared) *Queue {
 	q, c := &Queue{shared: shared, purging: turn.NewSemaphore()}, n.Core()
 	q.Init(n, q, &shared.Common)
-	q.running, q.followers = map[string]*backlog.Message{}, map[string]*backlog.List{}
 	q.filterAlarm.Init(c.Alarms(), q.buildJobFilter)
 	q.jobsAlarm.Init(c.Alarms(), q.forgetJobs)
 	q.leaseAlarm.InitSteady(c.Alarms(), q.timeOutLease)
 	q.dropAlarm.Init(c.Alarms(), func(int64) { q.dropOverflow() })
-	q.detention.keepOrder.InitSteady(c.Alarms(), func(int64) { q.Wake() })
+	q.keepOrder.InitSteady(c.Alarms(), func(int64) { q.Wake() })
 	q.initSource()
 	n.HurryOnCatchUp(&q.leaseAlarm)
 	return q
@@ -67,7 +71,7 @@ func New(n *core.Entity, shared *Shared) *Queue {
 // Configure implements core.Owner.
 func (q *Queue) Configure(old *spec.Spec) {
 	q.Backlog.Configure(old)
-	q.allowsWindows = q.Core().FastPaths() && windowsHandle(q.Spec())
+	q.allowsWindows, q.sourced = q.Core().FastPaths() && windowsHandle(q.Spec()), len(q.Spec().Topics) > 0
 }
 
 // Redeclared applies a spec that the application has just declared to the messages.
@@ -94,7 +98,7 @@ func (q *Queue) Destroy() {
 	}
 	q.Backlog.Destroy()
 	q.jobFilter.Drop(q.jobs())
-	for _, a := range []*alarm.Alarm{&q.leaseAlarm, &q.detention.keepOrder, &q.dropAlarm, &q.source.alarm, &q.jobsAlarm, &q.filterAlarm} {
+	for _, a := range []*alarm.Alarm{&q.leaseAlarm, &q.keepOrder, &q.dropAlarm, &q.source.alarm, &q.jobsAlarm, &q.filterAlarm} {
 		a.Stop()
 	}
 }

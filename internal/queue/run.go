@@ -14,6 +14,9 @@ import (
 
 func (q *Queue) beginRun(m *backlog.Message, first bool) *job.Run {
 	if id := m.Record.ID(); id != "" {
+		if q.running == nil {
+			q.running, q.followers = map[string]*backlog.Message{}, map[string]*backlog.List{}
+		}
 		m.Run, q.running[id] = &job.Run{ID: id, First: first}, m
 	}
 	return m.Run

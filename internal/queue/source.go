@@ -37,7 +37,7 @@ func (q *Queue) initSource() {
 // Subscriber is the queue's subscription to its source.
 func (q *Queue) Subscriber() *topic.Subscriber { return &q.source.Subscriber }
 
-func (q *Queue) hasSource() bool { return len(q.source.Subscriptions) > 0 }
+func (q *Queue) hasSource() bool { return q.sourced && len(q.source.Subscriptions) > 0 }
 
 // canFeed reports whether the source has records for the queue, and the queue has room
 // and nothing that waits to be shown.

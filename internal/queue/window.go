@@ -215,7 +215,7 @@ func (s *Shared) spareWindow() (w *prefetch) {
 
 // plainRun is that of the log whose turn it is, unless the queue has a reason to look at each message.
 func (q *Queue) plainRun(l *backlog.Log, most int64) int64 {
-	if len(q.detention.list) > 0 || q.makesCopies() && q.Core().MemoryLow() {
+	if len(q.detained) > 0 || q.makesCopies() && q.Core().MemoryLow() {
 		return 0
 	}
 	return l.PlainRun(most)

@@ -45,12 +45,17 @@ const (
 // Spec is the configuration of an entity of any kind. The root package's Config
 // types document the fields; each kind leaves the others zero.
 type Spec struct {
+	// Most calls read these.
+	AckTimeout, TTL      time.Duration
+	MaxLength, MaxBytes  int64
+	Partitions           int
+	Overflow             Overflow
+	OrderByKey, TrackIDs bool
+
 	Durability  Durability
 	Codec       segment.Codec
 	DedupWindow time.Duration
-	MaxBytes    int64
 
-	Partitions           int
 	MaxAge, TombstoneAge time.Duration
 	KeepUnread, DropRead bool
 	Compact, IndexKeys   bool
@@ -64,13 +69,7 @@ type Spec struct {
 	Fallback      uint64 // the ID of the dead-letter destination, or of an exchange's alternate
 	DeadLetterKey string
 
-	AckTimeout, TTL time.Duration
-	OrderByKey      bool
-	MaxLength       int64
-	Overflow        Overflow
-
 	PerTenant    TenantLimits
-	TrackIDs     bool
 	KeepFinished time.Duration
 
 	Routing        routing.Kind
