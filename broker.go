@@ -49,7 +49,7 @@ type Durability uint8
 
 // The levels of durability.
 const (
-	Synced  Durability = iota + 1 // power loss: flushed to the device
+	Synced  Durability = iota + 1 // power loss: flushed to the device, or in a cluster to a majority's
 	Written                       // a crash of this process, kill -9 included; flushed within a second
 )
 

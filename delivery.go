@@ -71,7 +71,7 @@ func (d *Delivery) complete(t *queue.Taken, h *segment.History, err error) error
 	return undecodable(err)
 }
 
-// roomy is a Delivery with room for a record, so that both take one allocation.
+// roomy is a Delivery with room for its fields and body, so that both take one allocation.
 type roomy[Room any] struct {
 	Delivery
 	room Room

@@ -29,7 +29,8 @@
 //   - By default a publish has reached the disk when it returns. See [Durability].
 //   - Once a publish returns, reads, TryReceive and Stats see it.
 //   - Nothing is dropped unless the caller configured the drop, and each drop is counted.
-//   - An error other than [ErrOutcomeUnknown] means that the call stored nothing.
+//   - An error other than [ErrOutcomeUnknown] means that the call stored nothing, but for
+//     Redrive and PurgeIf, which say how far they came.
 //   - Methods are safe for concurrent use, except those of a [Member] and a [Tx].
 //   - The caller may reuse what it passed as soon as a call returns. What a call
 //     returns is the caller's to keep or change.

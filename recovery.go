@@ -31,7 +31,8 @@ func forRepair(progress func(Progress)) func(repair.Progress) {
 // and durable, [Open] refuses it. The broker deletes no file meanwhile.
 //
 // The finished copy is read back. If messages in it are damaged, as they then are in
-// the broker, the copy stays and opens, and the error is [ErrCorrupt].
+// the broker, the copy stays, and the error is [ErrCorrupt]. Its files may hold what has
+// been deleted or erased since the last [Broker.Scrub].
 //
 // An InMemory broker can be backed up too, but not inside testing/synctest.
 func (b *Broker) Backup(ctx context.Context, dir string, progress func(Progress)) error {

@@ -37,8 +37,8 @@ func Abort(b *millrace.Broker, reason error) {
 	_ = c.Unlock(nil) // which is that reason
 }
 
-// View returns a broker that reads what b holds, for as long as b is open. Through it, and
-// through its topics, queues and the rest, every change is ErrInvalid, and so is Close.
+// View returns a broker that reads what b holds, for as long as b is open. To its methods, and
+// to those of its topics, queues and the rest, every change is ErrInvalid, and so is Close.
 func View(b *millrace.Broker) *millrace.Broker { return bridge.View(b) }
 
 // Follower is a copy that applies another broker's entries. As a Broker it can be read, and

@@ -20,7 +20,7 @@ func (l *Log) NextMessage(report bool) (*Message, error) {
 		}
 	}
 	if first != nil && first.Value.bare {
-		return nil, l.backlog.readUnlocked(func() error { return first.Value.reload(report) })
+		return nil, l.backlog.ReadUnlocked(func() error { return first.Value.reload(report) })
 	} else if first != nil {
 		l.returned.Remove(first)
 		return first.Value, nil
@@ -31,7 +31,7 @@ func (l *Log) NextMessage(report bool) (*Message, error) {
 	}
 	if !l.cursor.Loaded() {
 		if _, stored := l.Fill(&l.cursor, l.Next); stored {
-			err := l.backlog.readUnlocked(func() error { return l.load(l.ownReader()) })
+			err := l.backlog.ReadUnlocked(func() error { return l.load(l.ownReader()) })
 			if err != nil && report {
 				err = l.lose(err)
 			}
@@ -43,9 +43,9 @@ func (l *Log) NextMessage(report bool) (*Message, error) {
 	return l.Read(), nil
 }
 
-// readUnlocked runs read, which uses a log's reader and lets go of the lock, or waits for
-// the receiver that is doing so.
-func (b *Backlog) readUnlocked(read func() error) error {
+// ReadUnlocked runs read, which reads a block and lets go of the lock for that, or else waits for
+// whoever is doing so.
+func (b *Backlog) ReadUnlocked(read func() error) error {
 	if !b.loading.TryLock() {
 		return cmp.Or(b.Core().Unlocked(func() {
 			b.loading.Lock()

@@ -224,6 +224,7 @@ func (c *Core) Reclaim() bool { return c.reclaim(c.Clock().Steady() >= c.budget.
 
 func (c *Core) reclaim(mayCompact bool) bool {
 	b := &c.budget
+	mayCompact = mayCompact && !c.hasImage() // which would keep the old files
 	// The store deletes files in its own time, so it may have shrunk with no entry made.
 	if b.lastReclaim == c.flusher.head+1 && c.config.Store.DiskBytes() >= b.storeBytes && !b.unreaped && (!b.owesCompaction || !mayCompact) {
 		if !c.checkpoints.busy {

@@ -15,7 +15,8 @@ import (
 // A call takes the lock through View or Change, or takes it with Lock and gives it up
 // with Unlock or UnlockAndWait. In between, these let go of it and take it again, so
 // whatever was read before them must be checked after: Unlocked, Wait, Yield, CatchUp,
-// Log.Load given a reader, Log.Rewrite, and every function whose name begins with Await.
+// Log.Load given a reader, Log.Rewrite, every function whose name begins with Await, and
+// those of other packages that say so.
 
 // Lock takes the lock.
 func (c *Core) Lock() { c.mu.Lock() }

@@ -14,6 +14,7 @@ type scheduler struct {
 	wake     chan struct{}
 	alarms   alarm.Set
 	rung     int64    // how many have rung
+	hurried  bool     // the last to have rung was
 	ringing  bool     // one is, and may have let go of the lock
 	stalled  bool     // it is waiting for memory
 	catching Waitlist // the callers of CatchUp
@@ -32,7 +33,10 @@ func (n *Entity) HurryOnCatchUp(alarms ...*alarm.Alarm) { n.alarms = append(n.al
 // hundred steps, and while memory is full for one step of each of n's own alarms.
 func (n *Entity) CatchUp() {
 	c, s := n.core, &n.core.scheduler
-	if !s.ringing && !c.anyDue() {
+	for rung := s.rung; s.ringing && s.rung == rung && c.err == nil; { // it may have read the clock before the caller did
+		_ = c.Wait(context.Background(), &s.catching)
+	}
+	if !c.anyDue() && !s.ringing {
 		return
 	}
 	for _, a := range n.alarms {
@@ -48,8 +52,8 @@ func (n *Entity) CatchUp() {
 
 func (c *Core) isBehind(enough int64) bool {
 	s := &c.scheduler
-	if s.ringing {
-		return c.err == nil && s.rung <= enough
+	if s.ringing && c.err == nil && (s.rung <= enough || s.hurried) {
+		return true
 	}
 	return c.anyDue() && (s.alarms.NextIsHurried() || !s.stalled && s.rung < enough)
 }
@@ -92,7 +96,7 @@ func (c *Core) ringOne() {
 		s.stalled = false
 		return
 	}
-	s.rung, s.ringing = s.rung+1, true
+	s.rung, s.ringing, s.hurried = s.rung+1, true, s.alarms.NextIsHurried()
 	s.alarms.RingNext()
 	s.ringing = false
 	s.catching.WakeAll() // they look again once the lock is free

@@ -21,6 +21,7 @@ type Snapshot struct {
 	core        *Core
 	keys        store.Snapshot
 	nextSegment uint64 // it names no segment from this one on
+	withImage   bool
 }
 
 // CopyKey holds a random name for this directory's segments, once there has been a snapshot.
@@ -28,24 +29,21 @@ type Snapshot struct {
 const CopyKey = string(keys.Copy)
 
 // Snapshot returns one that holds everything so far. It takes the lock.
-func (c *Core) Snapshot(ctx context.Context) (*Snapshot, error) {
-	return c.snapshot(ctx, func() error { return nil })
-}
+func (c *Core) Snapshot(ctx context.Context) (*Snapshot, error) { return c.snapshot(ctx, nil) }
 
 // SnapshotWithImage also returns the store as the snapshot has it. The caller closes both.
 func (c *Core) SnapshotWithImage(ctx context.Context) (s *Snapshot, image store.Image, err error) {
-	s, err = c.snapshot(ctx, func() (err error) {
-		image, err = c.config.Store.Image()
-		return err
-	})
-	if err != nil && image != nil {
+	if s, err = c.snapshot(ctx, &image); err != nil && image != nil {
 		err = errors.Join(err, image.Close())
 	}
 	return s, image, err
 }
 
-// snapshot calls also without the lock, while the store stands as the snapshot will have it.
-func (c *Core) snapshot(ctx context.Context, also func() error) (s *Snapshot, err error) {
+func (c *Core) hasImage() bool {
+	return slices.ContainsFunc(c.checkpoints.snapshots, func(s *Snapshot) bool { return s.withImage })
+}
+
+func (c *Core) snapshot(ctx context.Context, image *store.Image) (s *Snapshot, err error) {
 	if err := c.View(func() error {
 		_, named, err := c.keys.Get(CopyKey)
 		if err != nil {
@@ -59,13 +57,15 @@ func (c *Core) snapshot(ctx context.Context, also func() error) (s *Snapshot, er
 	}
 	c.storing.Lock()
 	defer c.storing.Unlock()
-	if err := also(); err != nil {
-		return nil, err
+	if image != nil {
+		if *image, err = c.config.Store.Image(); err != nil {
+			return nil, err
+		}
 	}
 	err = c.View(func() error {
 		view, err := c.config.Store.Snapshot()
 		if err == nil {
-			s = &Snapshot{Reader: view, core: c, keys: view, nextSegment: c.disk.NextSegment()}
+			s = &Snapshot{Reader: view, core: c, keys: view, nextSegment: c.disk.NextSegment(), withImage: image != nil}
 			c.checkpoints.snapshots = append(c.checkpoints.snapshots, s)
 		}
 		return err

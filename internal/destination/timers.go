@@ -79,6 +79,7 @@ type timers struct {
 	space      uint64
 	checkpoint int64
 	lowest     string
+	spoiled    bool // it must be done again
 
 	// Scheduled messages up to a serial are known to be durable. The other two serials
 	// will be once the journal is flushed that far.
@@ -171,8 +172,7 @@ func (d *Destination) MayFire(timer Timer) bool {
 		return false
 	}
 	if t.space != d.Space() || t.checkpoint != c.NextCheckpoint() { // so the keys in memory may not tell of a deletion
-		t.lowest = min(t.lowest, timer.Key)
-		t.alarm.Set(0)
+		t.lowest, t.spoiled = min(t.lowest, timer.Key), true
 		return false
 	}
 	_, found, changed := c.UnstoredKey(timer.Key)
@@ -180,9 +180,13 @@ func (d *Destination) MayFire(timer Timer) bool {
 }
 
 func (d *Destination) fireTimers(now int64) {
-	if !d.fires() {
-		return
+	for again := true; again && d.fires(); again = d.timers.spoiled {
+		d.timers.spoiled = false
+		d.fireSome(now)
 	}
+}
+
+func (d *Destination) fireSome(now int64) {
 	c, t := d.Core(), &d.timers
 	t.space, t.checkpoint, t.lowest = d.Space(), c.NextCheckpoint(), keys.In(d.Space(), keys.Timer).End()
 	due, next, at := d.readTimers(now)

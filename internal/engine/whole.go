@@ -58,11 +58,12 @@ func (b *batch) fitsWhole(to *Entity) bool {
 func (b *batch) storeWhole() {
 	m, size := &b.messages[0], len(b.data)-op.Prefix
 	for _, to := range b.targets {
-		rules := to.destination.Rules
 		b.core.RequireFlush(to.Synced())
-		l := rules.Place(b.record(m), m.priority, b.partition)
+		l := to.destination.Rules.Place(b.record(m), m.priority, b.partition)
 		b.first = spec.Position{Partition: l.Index(), Offset: l.Next}
 		l.Publish(0, size)
-		rules.Grew(b.now)
+	}
+	for _, to := range b.targets { // only now, since one's dead letters may take another's room
+		to.destination.Rules.Grew(b.now)
 	}
 }

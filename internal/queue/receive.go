@@ -168,21 +168,25 @@ func (q *Queue) take(ctx context.Context, first bool) (*backlog.Message, error) 
 			if !q.feed(false) {
 				return nil, nil
 			} else if err := q.Consumable(); err != nil {
-				return nil, err
+				return nil, errIfFirst(err, first)
 			}
 			steps += core.StepsAtOnce / 4 // it may have read a block
 			continue
 		}
 		m, err := l.NextMessage(first)
-		switch {
-		case err != nil && !first:
-			return nil, nil
-		case err != nil:
-			return nil, err
-		case m != nil && q.deliverable(m):
+		if err != nil {
+			return nil, errIfFirst(err, first)
+		} else if m != nil && q.deliverable(m) {
 			return m, nil
 		}
 	}
+}
+
+func errIfFirst(err error, first bool) error {
+	if first {
+		return err
+	}
+	return nil
 }
 
 // makesCopies reports whether taking messages has lately led to copies of them, and so must wait

@@ -80,12 +80,17 @@ func (q *Queue) feed(ahead bool) (progress bool) {
 		return false
 	}
 	next, _ := q.source.Subscriptions[0].NextInOrder()
-	from := next.Offset()
-	if !next.Prefetch() {
+	if !next.NeedsRead() {
 		return q.feedLoaded(ahead)
 	}
+	from, read := next.Offset(), false
+	_ = q.ReadUnlocked(func() error { // a broker that is draining still feeds
+		next.Prefetch()
+		read = true
+		return nil
+	})
 	// Others may have changed the queue meanwhile.
-	return q.Writable() != nil || next.Offset() != from || !q.canFeed() || q.feedLoaded(ahead) || !ahead && q.ReadyLog() != nil
+	return !read || q.Writable() != nil || next.Offset() != from || !q.canFeed() || q.feedLoaded(ahead) || !ahead && q.ReadyLog() != nil
 }
 
 func (q *Queue) feedLoaded(ahead bool) (progress bool) {

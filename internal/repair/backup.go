@@ -46,7 +46,7 @@ func Backup(ctx context.Context, c *core.Core, dir string, progress func(Progres
 	}
 	for _, p := range report.Problems {
 		if p.Lost > 0 || p.Uncertain {
-			return fmt.Errorf("%w: the backup in %s is made and opens, but did not read back whole; Verify it, and then the broker: %v", errs.ErrCorrupt, dir, p)
+			return fmt.Errorf("%w: the backup in %s is made, but did not read back whole; Verify it, and then the broker: %v", errs.ErrCorrupt, dir, p)
 		}
 	}
 	return nil

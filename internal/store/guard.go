@@ -37,13 +37,15 @@ type guard struct {
 	finished atomic.Int64 // tables
 	entered  atomic.Int64 // those of them whose entries in the directory are known to be durable
 
+	retrying sync.Mutex // held by retryRemovals
+
 	mu        sync.Mutex
 	writers   map[string]*writeFile // those still open, or not wholly on the disk
 	sizes     map[string]int64
-	total     int64    // of sizes
-	undeleted []string // files that Pebble is done with, and that could not be deleted yet
-	deleting  map[string]bool
-	images    []*diskImage // that are open
+	total     int64           // of sizes
+	undeleted []string        // files that Pebble is done with, and that could not be deleted yet
+	deleting  map[string]bool // those that Remove is at work on
+	images    []*diskImage    // that are open
 }
 
 func newGuard(fsys vfs.FS) *guard {
@@ -248,6 +250,14 @@ func (g *guard) pin(m *diskImage) {
 	g.images = append(g.images, m)
 }
 
+// pinsScarceRoom reports whether a compaction would take from a full disk, and give nothing back.
+func (g *guard) pinsScarceRoom() bool {
+	budget, ok := g.fs.(*vfs.Budget)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return ok && len(g.images) > 0 && budget.Tight()
+}
+
 func (g *guard) unpin(m *diskImage) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -256,6 +266,8 @@ func (g *guard) unpin(m *diskImage) {
 
 // retryRemovals tries again to delete what could not be, and reports whether nothing is left.
 func (g *guard) retryRemovals() bool {
+	g.retrying.Lock()
+	defer g.retrying.Unlock()
 	g.mu.Lock()
 	names := g.undeleted
 	g.undeleted = nil

@@ -135,7 +135,10 @@ type memoryImage struct{ Snapshot }
 
 func (m *memory) Image() (Image, error) {
 	s, err := m.Snapshot()
-	return memoryImage{s}, err
+	if err != nil {
+		return nil, err
+	}
+	return memoryImage{s}, nil
 }
 
 func (m memoryImage) CopyTo(fsys vfs.FS, dir string, amend func(Batch) error, copied func(int64) error) error {

@@ -82,11 +82,11 @@ func (d *disk) pebbleOptions(opts Options) *pebble.Options {
 }
 
 // compactionSlots is how many compactions Pebble may run now. It restarts a
-// failed one at once, so after a failure there are none, except that a Compact
-// already under way needs one to come to an end.
+// failed one at once, so after a failure there are none, nor while an image pins files on a
+// full disk. But a Compact already under way needs one to come to an end.
 func (d *disk) compactionSlots() int {
 	switch {
-	case !d.guard.stopping():
+	case !d.guard.stopping() && !d.guard.pinsScarceRoom():
 		return min(max(runtime.GOMAXPROCS(0)/2, 1), 2) // leave the application a processor
 	case d.compacting.Load() > 0:
 		return 1
@@ -106,7 +106,7 @@ func (d *disk) throttle() {
 }
 
 // awaitDeletions gives the tables that a compaction has replaced a moment to go, so
-// that the next one does not need room for three copies. A reader may keep them longer.
+// that the next one does not need room for three copies. A reader or an image may keep them longer.
 func (d *disk) awaitDeletions() {
 	db := d.started.Load()
 	for i := 0; db != nil && i < 250 && !d.guard.stopping(); i++ {

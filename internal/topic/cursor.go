@@ -57,13 +57,15 @@ func (c *Cursor) Ready() bool {
 	return c.Loaded()
 }
 
-// Prefetch reads the block that Load would, and reports whether it has let go of the lock for that. It is for
-// a reader that keeps no record, since the block overwrites one that has been used up.
-func (c *Cursor) Prefetch() bool {
+// NeedsRead reports whether Load would read the disk.
+func (c *Cursor) NeedsRead() bool {
+	return !c.Loaded() && c.partition.Start <= c.Offset() && c.Offset() < c.partition.storedEnd()
+}
+
+// Prefetch reads that block without the lock. It is for one caller of a subscription at a time, who
+// keeps no record, since the block overwrites one that has been used up.
+func (c *Cursor) Prefetch() {
 	p, sub := c.partition, c.sub
-	if c.Offset() < p.Start || c.Loaded() || c.Offset() >= p.storedEnd() {
-		return false
-	}
 	r := sub.spare
 	if sub.spare = nil; r == nil || sub.spareFor.Loaded() {
 		r = &log.Reader{Reuse: true}
@@ -71,7 +73,6 @@ func (c *Cursor) Prefetch() bool {
 	if p.Load(&c.Cursor, p.Visible(), r) == nil && c.Offset()+c.Left() < p.storedEnd() { // Load meets the same error
 		sub.spare, sub.spareFor = r, c
 	}
-	return true
 }
 
 // AllowsWindow reports whether c gives each record of its block as it is, and its commits change

@@ -2,6 +2,7 @@ package queues_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -93,6 +94,18 @@ func TestAFanOutWaitsAsAWhole(t *testing.T) {
 		wantReturned(t, result, nil)
 		kit.WantBodies(t, append(kit.Drain(open), kit.Drain(full)...), "a", "a")
 	})
+}
+
+func TestAFanOutsOwnDeadLetterPassesNoLimit(t *testing.T) {
+	b := kit.Open(t, "", &millrace.Options{InMemory: true})
+	kit.Must(b.DeclareQueue("first", millrace.QueueConfig{}))
+	second := kit.Must(b.DeclareQueue("second", millrace.QueueConfig{MaxLength: 1}))
+	first := kit.Must(b.DeclareQueue("first", millrace.QueueConfig{MaxLength: 1, Overflow: millrace.DropOldest, DeadLetter: second}))
+	both := kit.Must(b.DeclareExchange("both", millrace.ExchangeConfig{Kind: millrace.FanoutExchange}))
+	kit.Check(errors.Join(both.Bind(first, millrace.Binding{}), both.Bind(second, millrace.Binding{})))
+	kit.Check(errors.Join(first.Publish(t.Context(), kit.Messages("old")...), both.Publish(t.Context(), kit.Messages("new")...)))
+	kit.WantBodies(t, kit.Drain(second), "new")
+	kit.WantBodies(t, kit.Drain(kit.Must(first.Dead())), "old")
 }
 
 func TestUnbindingEndsAWaitForRoom(t *testing.T) {
