@@ -1,6 +1,7 @@
 package backlog
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -75,9 +76,10 @@ func (l *Log) save() stored.LogState {
 		s.Attempts = append(s.Attempts, a)
 	}
 	s.Parked = l.parked
-	for _, offset := range slices.Sorted(maps.Keys(l.deferred)) {
-		s.Deferred = append(s.Deferred, l.deferred[offset].Deferred)
+	for _, d := range l.deferred {
+		s.Deferred = append(s.Deferred, d.Deferred)
 	}
+	slices.SortFunc(s.Deferred, func(a, b stored.Deferred) int { return cmp.Compare(a.Offset, b.Offset) })
 	if !l.IsRedelivery() {
 		s.Lane = l.lane.Lane
 	}

@@ -174,12 +174,11 @@ func (c *Core) checkpoint(closing bool) error {
 // The order is what makes it safe: segment files are synced, then the store takes
 // one atomic batch, and only then is anything older deleted or overwritten.
 func (c *Core) storeState(mark journal.Mark, closed bool) (saved []*Entity, err error) {
-	var changes []*log.Change
-	saved, c.checkpoints.dirty = c.checkpoints.dirty, nil
-	for _, n := range saved {
-		n.dirty = false
-		if !n.deleted {
-			c.keys.Set(keys.New(keys.State).Uint(n.id).String(), wire.Encode(n.State().Layout))
+	saved, c.checkpoints.dirty = c.checkpoints.dirty, make([]*Entity, 0, len(c.checkpoints.dirty))
+	changes, states := make([]*log.Change, 0, len(saved)), make([]*stored.State, len(saved))
+	for i, n := range saved {
+		if n.dirty = false; !n.deleted {
+			states[i] = n.State()
 		}
 		for l := range n.owner.Logs {
 			changes = append(changes, l.plan())
@@ -197,6 +196,13 @@ func (c *Core) storeState(mark journal.Mark, closed bool) (saved []*Entity, err 
 	}
 	fill := func(b store.Batch) error {
 		frozen.WriteTo(b) // first, since its keys are the lower, and a batch in order is cheap to sort
+		var encoded []byte
+		for i, s := range states {
+			if s != nil {
+				encoded = wire.Append(encoded[:0], s.Layout)
+				b.Set(keys.New(keys.State).Uint(saved[i].id).String(), encoded)
+			}
+		}
 		return c.disk.Write(b, changes)
 	}
 	if err := c.write(changes, fill, &journal.Latest{Sequence: root.Sequence, Mark: mark}); err != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 
 	"github.com/millrace/millrace/internal/alarm"
 	"github.com/millrace/millrace/internal/errs"
@@ -266,9 +267,9 @@ func (n *Entity) Remove() {
 	n.Touch()
 }
 
-// State returns what a checkpoint stores of n. It shares memory with n.
+// State returns what a checkpoint stores of n. Later changes to n leave it as it is.
 func (n *Entity) State() *stored.State {
-	s := &stored.State{Space: n.space, Counts: n.counts[:], Paused: n.Paused()}
+	s := &stored.State{Space: n.space, Counts: slices.Clone(n.counts[:]), Paused: n.Paused()}
 	n.owner.Save(s)
 	return s
 }

@@ -19,7 +19,8 @@ type Owner interface {
 	// Configure applies the entity's spec, which has replaced old.
 	Configure(old *spec.Spec)
 
-	// Save fills in what only the owner knows of the entity's state, and Restore reads it.
+	// Save fills in what only the owner knows of the entity's state, in memory that will not change, and
+	// Restore reads it.
 	Save(*stored.State)
 	Restore(*stored.State) error
 

@@ -7,6 +7,8 @@
 package dedup
 
 import (
+	"slices"
+
 	"github.com/millrace/millrace/internal/bloom"
 	"github.com/millrace/millrace/internal/keys"
 	"github.com/millrace/millrace/internal/store"
@@ -55,6 +57,9 @@ func (w *Window) Layout(c *wire.Codec) {
 		}
 	})
 }
+
+// Copy returns a window whose Layout later changes to w leave as it is.
+func (w *Window) Copy() Window { return Window{slices.Clone(w.generations)} }
 
 // Bytes is the memory that the filters take once they are warm.
 func (w *Window) Bytes() (n int64) {

@@ -124,7 +124,7 @@ func (d *Destination) Arrive(r segment.Record, durable bool) {
 }
 
 // Save fills in d's part of its entity's state.
-func (d *Destination) Save(s *stored.State) { s.IDs = d.ids }
+func (d *Destination) Save(s *stored.State) { s.IDs = d.ids.Copy() }
 
 // Restore reverses Save.
 func (d *Destination) Restore(s *stored.State) {

@@ -108,10 +108,17 @@ const parallelSyncs = 16
 
 // Write writes and syncs the files of the changes, and adds their index to b.
 func (d *Disk) Write(b store.Batch, changes []*Change) error {
+	gone := slices.Clone(d.retired)
 	for _, id := range d.retired {
-		b.DeleteRange(keys.New(keys.Block).Uint(id).Range())
 		b.Delete(keys.New(keys.Retired).Uint(id).String())
 	}
+	for _, c := range changes {
+		for _, s := range c.dropped {
+			b.Delete(c.key(s))
+			gone = append(gone, s.ID)
+		}
+	}
+	deleteBlocks(b, gone)
 	var syncs errgroup.Group
 	syncs.SetLimit(parallelSyncs)
 	firstID := d.nextID
@@ -134,11 +141,18 @@ func (d *Disk) Write(b store.Batch, changes []*Change) error {
 	return err
 }
 
-func (d *Disk) write(b store.Batch, c *Change, syncs *errgroup.Group) error {
-	for _, s := range c.dropped {
-		b.Delete(c.key(s))
-		b.DeleteRange(keys.New(keys.Block).Uint(s.ID).Range())
+// deleteBlocks deletes the index of segments. A range is costly to Pebble, so those in a row share one.
+func deleteBlocks(b store.Batch, segments []uint64) {
+	slices.Sort(segments)
+	for first, i := 0, 0; i < len(segments); i++ {
+		if end := segments[i] + 1; i == len(segments)-1 || segments[i+1] != end {
+			b.DeleteRange(keys.New(keys.Block).Uint(segments[first]).String(), keys.New(keys.Block).Uint(end).String())
+			first = i + 1
+		}
 	}
+}
+
+func (d *Disk) write(b store.Batch, c *Change, syncs *errgroup.Group) error {
 	w := writer{disk: d, change: c, batch: b, syncs: syncs, segment: c.extend, out: d.buffers.out}
 	w.pending.Records = d.buffers.pending
 	for _, s := range c.replaced {

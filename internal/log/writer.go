@@ -108,7 +108,7 @@ func (w *writer) emit(b segment.Block) error {
 	if s.Inline {
 		p.inline, w.out = w.out, w.out[:0]
 	}
-	w.batch.Set(keys.New(keys.Block).Uint(s.ID).Int(b.End).String(), wire.Encode(p.layout))
+	w.batch.Set(keys.New(keys.Block).Uint(s.ID).Int(b.End).String(), wire.Append(make([]byte, 0, 40+len(p.inline)), p.layout))
 	s.End, s.Latest, s.Bytes = b.End, b.Latest, s.Bytes+p.Bytes
 	switch {
 	case !s.Inline && s.Bytes >= w.change.shape.SegmentBytes:

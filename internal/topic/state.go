@@ -48,7 +48,7 @@ func (t *Topic) Save(s *stored.State) {
 	for _, p := range t.partitions {
 		saved := p.State()
 		p.layouts = slices.DeleteFunc(p.layouts, func(l stored.LayoutEnd) bool { return l.End <= p.Start })
-		saved.IndexedFrom, saved.Layouts = p.indexedFrom, p.layouts
+		saved.IndexedFrom, saved.Layouts = p.indexedFrom, slices.Clone(p.layouts)
 		s.Logs = append(s.Logs, saved)
 		for _, r := range p.removals {
 			s.Removals = append(s.Removals, r.Removal)
