@@ -53,7 +53,7 @@ func (b *Backlog) ReadyLog() *Log {
 }
 
 func (n *lane) ready() *Log {
-	if b := n.main.backlog; n.tenant != nil && (n.tenant != &b.noTenant || b.limitsTenants) && n.tenant.holdsBack(n.level.priority) {
+	if n.tenant != nil && n.tenant.holdsBack(n.level.priority) {
 		return nil
 	}
 	if l := n.redelivery; l != nil && (l.returned.Min() != nil || l.hasUnread() && !n.stalls()) {

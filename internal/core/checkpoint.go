@@ -33,12 +33,20 @@ func (c *Core) keyBytes() int64 { return 2 * (c.keys.Bytes() + c.keys.FrozenByte
 // pending measures the work that has piled up for a checkpoint: memory to free, copies
 // of a fan-out to write, or journal to replay after a crash.
 func (c *Core) pending() int64 {
-	copies := c.disk.UnstoredBytes
+	copies, journal := c.disk.UnstoredBytes, c.flusher.head-c.checkpoints.cut
 	if c.config.Options.MaxDiskBytes == 0 && !c.config.Files.Tight() {
 		copies /= 8 // with room to spare, give consumers longer to settle them
+		journal -= min(c.crowd()*journalPerEntity, 3*c.sizes.checkpoint)
 	}
-	return max(c.disk.TailBytes+c.keyBytes(), copies, c.flusher.head-c.checkpoints.cut)
+	return max(c.disk.TailBytes+c.keyBytes(), copies, journal)
 }
+
+// A checkpoint costs something for each entity that has changed. So past so many, each lets the
+// journal grow by some bytes more before the next.
+const manyEntities, journalPerEntity = 1000, 4 << 10
+
+// crowd is how many more entities than those have changed.
+func (c *Core) crowd() int64 { return int64(max(len(c.checkpoints.dirty)-manyEntities, 0)) }
 
 // checkpointAt is how much pending work starts a checkpoint.
 func (c *Core) checkpointAt() int64 {

@@ -174,6 +174,9 @@ func (l *Log) Show(end int64) {
 
 // Release frees what lies before Start: memory now, and files soon.
 func (l *Log) Release() {
+	if l.Start == l.Next && l.entity.core.crowd() > 0 { // the open chunks of so many would fill the memory
+		l.Seal()
+	}
 	l.Forget(l.Start)
 	if stored := l.Segments(); len(stored) > 0 && stored[0].End <= l.Start {
 		l.FreeFilesSoon()

@@ -53,7 +53,7 @@ func (l *Log) newChange() *Change {
 // no longer wanted. Records before floor are on their way out, so a segment
 // that holds some is not extended: it would never be free to delete.
 func (l *Log) Plan(floor int64, dead func(Extent) bool) *Change {
-	l.seal()
+	l.Seal()
 	l.dropChunks(func(c chunk) bool { return dead(c.Extent) })
 	c := l.newChange()
 	c.chunks = slices.Clone(l.tail)

@@ -148,7 +148,7 @@ func (l *Log) open() *chunk {
 // double, so that thousands of quiet logs take little memory.
 func (l *Log) makeRoom(c *chunk, n int) *chunk {
 	if c == nil || c.view || len(c.data)+n > l.Shape.BlockBytes {
-		l.seal()
+		l.Seal()
 		return l.addChunk(make([]byte, 0, max(n, min(max(l.hint+l.hint/8, minChunk), l.Shape.BlockBytes))))
 	}
 	grown := make([]byte, len(c.data), min(2*(len(c.data)+n), l.Shape.BlockBytes))
@@ -162,13 +162,14 @@ func (l *Log) makeRoom(c *chunk, n int) *chunk {
 }
 
 func (l *Log) addChunk(data []byte) *chunk {
-	l.seal()
+	l.Seal()
 	l.disk.TailBytes += int64(cap(data))
 	l.tail = append(l.tail, chunk{Extent: Extent{First: l.Next, End: l.Next}, data: data})
 	return &l.tail[len(l.tail)-1]
 }
 
-func (l *Log) seal() {
+// Seal has the next append begin a chunk.
+func (l *Log) Seal() {
 	if c := l.open(); c != nil {
 		c.sealed, l.hint = true, len(c.data)
 		if c.view {

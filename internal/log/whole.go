@@ -58,7 +58,7 @@ func (l *Log) Blocks(visit func(segment.Block) error, damaged func(*Damage) erro
 // Skip moves the end of a log that is being salvaged past offsets whose records are lost.
 func (l *Log) Skip(to int64) {
 	if to > l.Next {
-		l.seal()
+		l.Seal()
 		l.Next = to
 	}
 }

@@ -19,11 +19,11 @@ import (
 // Queue hands each message to one consumer at a time. With thousands of queues each call misses the
 // processor's cache, so here and in what it embeds the fields that every call reads lie together.
 type Queue struct {
-	// Handlers read this line without the lock.
+	// These seldom change, and fill the cache line that handlers read without the lock.
 	window        atomic.Pointer[prefetch]
 	shared        *Shared
 	allowsWindows bool
-	sourced       bool
+	sourced       bool // its spec names a source
 	running       map[string]*backlog.Message // by ID, the jobs that are in flight
 	detained      backlog.List                // withheld until the quarantine admits them
 	_             [8]byte
