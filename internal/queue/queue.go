@@ -23,7 +23,7 @@ type Queue struct {
 	window        atomic.Pointer[prefetch]
 	shared        *Shared
 	allowsWindows bool
-	sourced       bool // its spec names a source
+	sourced       bool                        // its spec names a source
 	running       map[string]*backlog.Message // by ID, the jobs that are in flight
 	detained      backlog.List                // withheld until the quarantine admits them
 	_             [8]byte
