@@ -114,9 +114,17 @@ func (t *Topic) yieldBlock(ctx context.Context, r *topic.Reader, borrow bool, yi
 		if stored == nil {
 			break
 		}
-		record.Offset = offset
-		if err := record.fill(stored, borrow); !yield(record, err) {
+		var err error
+		if record.Offset, record.appended = offset, stored.Appended(); borrow {
+			err = stored.FillBorrowing(record.stored(), nil)
+		} else {
+			err = stored.Fill(record.stored(), nil)
+		}
+		if !yield(record, undecodable(err)) {
 			return false
+		}
+		if !stored.HasOnly(0) { // one with no fields leaves nothing behind
+			record.Message = Message{}
 		}
 	}
 	return true

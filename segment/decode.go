@@ -21,10 +21,12 @@ func (r Record) Decode(m *Message, h *History) error {
 }
 
 // Fill is Decode into values that are zero, which is faster for new memory. Only
-// m.Headers may be set: that map is kept if the message has just those pairs, and is
+// m.Time, m.Body and m.Headers may be set. That map is kept if the message has just those pairs, and is
 // otherwise replaced, unchanged.
 func (r Record) Fill(m *Message, h *History) error {
-	if len(r) <= sharedAllocation {
+	if r.flags() == 0 {
+		return r.fill(m, h, nil, clone(r[headerSize:]))
+	} else if len(r) <= sharedAllocation {
 		start := r.fieldsStart()
 		content, body := clone(r[start:]), r.bodyStart()-start
 		return r.fill(m, h, content[:body], content[body:])
@@ -49,8 +51,14 @@ func (r Record) FillUsing(room []byte, m *Message, h *History) error {
 
 // Borrow is Decode, except that m.Body shares memory with r.
 func (r Record) Borrow(m *Message, h *History) error {
-	if reset(m, h); r.flags() == 0 {
-		return r.fill(m, h, nil, r.Body())
+	reset(m, h)
+	return r.FillBorrowing(m, h)
+}
+
+// FillBorrowing is to Borrow what Fill is to Decode.
+func (r Record) FillBorrowing(m *Message, h *History) error {
+	if r.flags() == 0 {
+		return r.fill(m, h, nil, r[headerSize:])
 	}
 	return r.fill(m, h, clone(r.fields().Data), r.Body())
 }
@@ -73,6 +81,8 @@ func (r Record) fill(m *Message, h *History, fields, body []byte) error {
 	m.Time = time.Unix(0, r.Appended())
 	if len(body) > 0 {
 		m.Body = body
+	} else {
+		m.Body = nil
 	}
 	if m.Headers != nil && r.flags()&FlagHeaders == 0 {
 		m.Headers = nil

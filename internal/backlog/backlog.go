@@ -32,14 +32,16 @@ import (
 
 // Backlog is the messages of one queue. It is embedded in that.
 type Backlog struct {
-	leased        spec.Amount
-	copiedAt      int64 // the checkpoint that will store the last copy it made of a message
-	shown         List  // until a call for a rate limiter has counted its batch
+	leased     spec.Amount
+	copiedAt   int64 // the checkpoint that will store the last copy it made of a message
+	shown      List  // until a call for a rate limiter has counted its batch
+	firstLevel int   // no level before this index has anything to hand out
+
+	// These seldom change, and keep the fields above off the cache line of the entity, which handlers read.
 	owner         Owner
 	common        *Common
 	levels        []*level // the highest priority first
 	lowest        *level   // the last of those, which is the usual one
-	firstLevel    int      // no level before this index has anything to hand out
 	limitsTenants bool
 
 	destination.Destination
