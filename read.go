@@ -120,7 +120,10 @@ func (t *Topic) yieldBlock(ctx context.Context, r *topic.Reader, borrow bool, yi
 		} else {
 			err = stored.Fill(record.stored(), nil)
 		}
-		if !yield(record, undecodable(err)) {
+		if err != nil {
+			err = undecodable(err)
+		}
+		if !yield(record, err) {
 			return false
 		}
 		if !stored.HasOnly(0) { // one with no fields leaves nothing behind

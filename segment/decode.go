@@ -57,8 +57,9 @@ func (r Record) Borrow(m *Message, h *History) error {
 
 // FillBorrowing is to Borrow what Fill is to Decode.
 func (r Record) FillBorrowing(m *Message, h *History) error {
-	if r.flags() == 0 {
-		return r.fill(m, h, nil, r[headerSize:])
+	if r.flags() == 0 && len(r) > headerSize && m.Headers == nil { // a replay's usual case
+		m.Time, m.Body = time.Unix(0, r.Appended()), r[headerSize:]
+		return nil
 	}
 	return r.fill(m, h, clone(r.fields().Data), r.Body())
 }
