@@ -189,7 +189,8 @@ func (c *Change) Install() {
 	if len(c.written) == 0 {
 		return
 	}
-	l.Shrunk = float64(c.encoded) / float64(max(c.plain, 1))
+	// Block headers can outweigh a few records, but not the many whose size this foretells.
+	l.Shrunk = min(float64(c.encoded)/float64(max(c.plain, 1)), 1)
 	l.segments = slices.DeleteFunc(l.segments, func(s Segment) bool {
 		return s.ID == c.extend.ID || slices.Contains(c.replaced, s)
 	})
