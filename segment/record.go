@@ -114,6 +114,11 @@ func AppendRecord(dst []byte, m *Message, appended int64, h *History) []byte {
 // AppendBare encodes r without its body and headers.
 func AppendBare(dst []byte, r Record) []byte {
 	start := len(dst)
+	if r.flags()&FlagHeaders == 0 && len(r) >= headerSize {
+		dst = append(dst, r[:r.bodyStart()]...)
+		binary.LittleEndian.PutUint32(dst[start:], uint32(len(dst)-start))
+		return dst
+	}
 	dst = append(dst, r[:min(headerSize, len(r))]...)
 	if flags := r.flags() &^ FlagHeaders; flags != 0 {
 		all, f := r.fields().Data, r.atHeaders()

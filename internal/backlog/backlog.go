@@ -53,6 +53,7 @@ type Backlog struct {
 
 	tenants    map[string]*tenant
 	noTenant   tenant
+	held       int                // messages, by all tenants
 	resting    heap.Heap[*tenant] // by the steady clock
 	restAlarm  alarm.Alarm
 	shownOf    []*tenant // against whose limits the shown messages count

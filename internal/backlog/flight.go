@@ -21,7 +21,7 @@ func (m *Message) Lease(token uint64, attempts int) {
 
 // Served counts a message that has been handed out against its lane's turn.
 func (m *Message) Served() {
-	if n := m.Log.lane; n.above != nil || n.keyTurns.first != nil || n.in.count > 1 {
+	if n := m.Log.lane; n.above != nil || n.keyTurns.count > 0 || n.in.count > 1 {
 		n.served()
 	}
 }

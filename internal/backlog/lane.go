@@ -31,15 +31,15 @@ type lane struct {
 	above            *lane
 
 	in       *turns // where it takes its turns
+	line     *line  // of those, or nil
 	next     *lane
-	listed   bool
 	open     bool
 	keysNext bool
 	keyTurns turns // they share every other turn of this lane
 
 	successors           []*lane // that have yet to open, by After
 	aside, waiters, held int     // its messages that are set aside; of those, for a key and for their tenant
-	streak               int     // messages in its present turn
+	streak, quota        int     // messages in its present turn, so far and in all
 
 	stored.Lane                  // zero unless it is bound to a tenant or a key
 	keyLanes    map[string]*lane // below it
@@ -262,7 +262,7 @@ func (n *lane) journal(to stored.Lane) {
 	entry.Add(op.BindLane, int64(n.main.ID), int64(to.Kind), int64(to.Priority), to.After)
 	entry.Text(to.Tenant)
 	entry.Text(to.Key)
-	n.in.remove(n)
+	n.unlist()
 	n.Lane = to
 	b.Touch()
 }

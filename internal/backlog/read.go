@@ -7,7 +7,6 @@ import (
 
 	"github.com/millrace/millrace/internal/log"
 	"github.com/millrace/millrace/internal/spec"
-	"github.com/millrace/millrace/segment"
 )
 
 // NextMessage returns the log's next message, or nil if it only made progress towards one. With report,
@@ -85,39 +84,4 @@ func (l *Log) lose(err error) error {
 	b.passLocksOwnedIn(l, from, to)
 	b.Rules.RoomFreed()
 	return l.Explain(fmt.Errorf("%d messages at %w", count, err))
-}
-
-// IsPlain reports whether l is the main log of the messages that have no tenant.
-func (l *Log) IsPlain() bool { return !l.IsRedelivery() && l.lane == l.lane.level.plain }
-
-// PlainRun returns how many of the log's next offsets, up to a number, have never been handed out, and
-// take turns with no other message. If there are any, the cursor holds the first.
-func (l *Log) PlainRun(most int64) int64 {
-	b, c := l.backlog, &l.cursor
-	if !l.IsPlain() || l.lane.level.turns.count > 1 || l.returned.Min() != nil || len(l.tried)+len(b.shown) > 0 || b.HasPauses() {
-		return 0
-	}
-	if !c.Loaded() {
-		l.Fill(c, l.Visible())
-	}
-	if at := c.Offset(); c.Loaded() && at >= l.Start && (at >= l.settledEnd || l.settled.Count(at, at+most) == 0) {
-		return min(most, l.Visible()-at)
-	}
-	return 0
-}
-
-// Cursor is at the log's first unread message. Whoever moves it settles or adopts all that it passes.
-func (l *Log) Cursor() *log.Cursor { return &l.cursor }
-
-// HasReturned reports whether a message in memory comes before the unread ones.
-func (l *Log) HasReturned() bool { return l.returned.Min() != nil }
-
-// RecoverAttempt spends the first attempt of an unread message, and with acked settles it.
-func (l *Log) RecoverAttempt(offset int64, r segment.Record, acked bool) {
-	if l.isSettled(offset) {
-		return
-	}
-	if l.setAttempts(offset, nil, 1, 1); acked {
-		l.settle(offset, int64(len(r.Body())), spec.Acked)
-	}
 }

@@ -13,7 +13,7 @@ import (
 const maxBusiest = 10
 
 // busiest returns the tenants whose lanes hold the most.
-func (b *Backlog) busiest() []spec.TenantStats {
+func (b *Backlog) busiest(lent []Lent) []spec.TenantStats {
 	if len(b.tenants) == 0 {
 		return nil
 	}
@@ -23,10 +23,19 @@ func (b *Backlog) busiest() []spec.TenantStats {
 			ready[t] += l.parked + l.Next - l.Start - l.settled.Count(l.Start, l.Next) - int64(len(l.deferred)+l.leased)
 		}
 	}
+	inFlight := map[*tenant]int{}
+	for _, m := range lent {
+		if t := m.Log.lane.tenant; t != nil && t.name != "" {
+			ready[t]--
+		}
+		if m.Record != nil {
+			inFlight[b.tenants[m.Record.Envelope().Tenant]]++
+		}
+	}
 	var all []spec.TenantStats
 	for t, n := range ready {
-		if n += int64(len(t.held)); n > 0 || t.inFlight > 0 {
-			all = append(all, spec.TenantStats{Tenant: t.name, Ready: n, InFlight: int64(t.inFlight)})
+		if s := (spec.TenantStats{Tenant: t.name, Ready: n + int64(len(t.held)), InFlight: int64(t.inFlight + inFlight[t])}); s.Ready+s.InFlight > 0 {
+			all = append(all, s)
 		}
 	}
 	slices.SortFunc(all, func(a, b spec.TenantStats) int {
@@ -35,22 +44,21 @@ func (b *Backlog) busiest() []spec.TenantStats {
 	return slices.Clone(all[:min(len(all), maxBusiest)])
 }
 
-// Lent is the unread messages that a prefetch window has handed out. The zero value is none.
+// Lent is a Loan that a prefetch window has handed out. It has a Record only until it is acked.
 type Lent struct {
-	Log    *Log
-	End    int64
-	Oldest int64 // when the first of them that is in flight was appended, if any is
+	Loan
+	AckedAt int64 // in a queue that tracks jobs
 }
 
 // Stats fills in how the messages stand. Detail may read a block for each log, and let go of the lock.
-func (b *Backlog) Stats(s *spec.Stats, detail bool, lent func() Lent) {
+func (b *Backlog) Stats(s *spec.Stats, detail bool, lent func() []Lent) {
 	s.Ready, s.InFlight = s.Ready+b.Ready().Count, s.InFlight+b.leased.Count
 	s.Deferred, s.AwaitingRoom = b.deferred.Count, int64(b.letters.Len())
 	if !detail {
 		return
 	}
-	s.Paused, s.Busiest = b.Paused(), b.busiest()
 	oldest, window := int64(spec.Never), lent()
+	s.Paused, s.Busiest = b.Paused(), b.busiest(window)
 	for i, l := range b.logs {
 		if oldest = min(oldest, l.OldestTime(window, true)); i%logsAtOnce == logsAtOnce-1 {
 			_ = b.Core().Unlocked(func() {}) // the caller's own unlocking reports a failure
@@ -67,7 +75,7 @@ const logsAtOnce = 128
 
 // OldestTime returns when the log's oldest message that is ready, or if so asked in flight, became
 // ready, or spec.Never. It is a statistic, so it leaves out what cannot be read.
-func (l *Log) OldestTime(lent Lent, inFlight bool) int64 {
+func (l *Log) OldestTime(lent []Lent, inFlight bool) int64 {
 	oldest, from := int64(spec.Never), l.Start
 	if parked, _ := l.parkedIn(0, l.Next, 1); len(parked) > 0 {
 		oldest = parked[0].Record.Appended()
@@ -76,13 +84,15 @@ func (l *Log) OldestTime(lent Lent, inFlight bool) int64 {
 	for m != nil && (l.deferred[m.offset] != nil || m.Token != 0 && !inFlight) {
 		m, from = m.next, l.nextUnsettled(m.offset+1)
 	}
-	switch {
-	case m != nil:
+	if m != nil {
 		return min(oldest, m.Record.Appended())
-	case lent.Log == l && lent.Oldest != 0:
-		return min(oldest, lent.Oldest)
-	case lent.Log == l:
-		from = l.nextUnsettled(lent.End)
+	}
+	for _, m := range lent {
+		if m.Log == l && m.Record != nil {
+			return min(oldest, m.Record.Appended())
+		} else if m.Log == l {
+			from = l.nextUnsettled(m.Offset + 1)
+		}
 	}
 	for l.deferred[from] != nil {
 		from = l.nextUnsettled(from + 1)

@@ -105,6 +105,7 @@ func (m *Message) keepPlace() {
 
 func (m *Message) hold(t *tenant) {
 	t.held, m.heldBy = slices.Insert(t.held, m.placeAmong(t.held), m), t
+	t.backlog.held++
 	if m.countedHeld = !t.paused; m.countedHeld {
 		m.Log.lane.held++
 	}
@@ -112,6 +113,7 @@ func (m *Message) hold(t *tenant) {
 
 func (m *Message) unhold() {
 	t := m.heldBy
+	t.backlog.held--
 	if m.heldBy = nil; m.countedHeld {
 		m.countedHeld = false
 		m.Log.lane.held--

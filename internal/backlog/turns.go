@@ -1,45 +1,81 @@
 package backlog
 
-// turns is the lanes that may have something to hand out, in the order of their turns. A lane that
-// turns out to have nothing leaves, and whatever changes that lists it again.
+// turns is the lanes that may have something to hand out. They go in rounds, each of those that
+// have something when it begins, the newcomers first. So no publish changes a round that is under way.
+// A lane that turns out to have nothing leaves, and whatever changes that lists it again.
 type turns struct {
-	first, last *lane
-	count       int
+	waiting, served, joining line
+	count                    int
 }
 
-func (t *turns) push(n *lane) {
-	if t.first == nil {
-		t.first = n
+// line is lanes in order.
+type line struct{ first, last *lane }
+
+func (l *line) push(n *lane) {
+	if l.first == nil {
+		l.first = n
 	} else {
-		t.last.next = n
+		l.last.next = n
 	}
-	t.last, t.count, n.listed = n, t.count+1, true
+	l.last, n.line = n, l
 }
 
-func (t *turns) remove(n *lane) {
-	if !n.listed {
-		return
-	}
+// leave takes the lane out of its line.
+func (n *lane) leave() {
 	var before *lane
-	link := &t.first
+	link := &n.line.first
 	for ; *link != n; link = &before.next {
 		before = *link
 	}
-	if *link = n.next; t.last == n {
-		t.last = before
+	if *link = n.next; n.line.last == n {
+		n.line.last = before
 	}
-	t.count, n.next, n.listed, n.streak = t.count-1, nil, false, 0
+	n.next, n.line, n.streak = nil, nil, 0
+}
+
+func (n *lane) moveTo(l *line) {
+	n.leave()
+	l.push(n)
+}
+
+func (n *lane) unlist() {
+	if n.line != nil {
+		n.leave()
+		n.in.count--
+	}
 }
 
 // ready returns the log whose turn it is, or nil.
 func (t *turns) ready() *Log {
-	for n := t.first; n != nil; n = t.first {
-		if l := n.ready(); l != nil {
+	for t.count > 0 {
+		if n := t.waiting.first; n == nil {
+			t.beginRound()
+		} else if l := n.ready(); l != nil {
 			return l
+		} else {
+			n.unlist()
 		}
-		t.remove(n)
 	}
 	return nil
+}
+
+// beginRound also sets the length of each turn. That grows with the number of lanes, so that a block is
+// used before it leaves the cache.
+func (t *turns) beginRound() {
+	for _, from := range [...]*line{&t.joining, &t.served} {
+		for n := from.first; n != nil; n = from.first {
+			if n.ready() == nil {
+				n.unlist()
+			} else {
+				n.moveTo(&t.waiting)
+			}
+		}
+	}
+	for n := t.waiting.first; n != nil; n = n.next {
+		if n.quota = 1 + t.count/eagerLanes; n == n.level.shared { // it stands for many tenants, each with few messages
+			n.quota *= max(1, t.count-1, int(min((n.main.Visible()-n.main.cursor.Offset())/busyTenant, eagerLanes)))
+		}
+	}
 }
 
 // ReadyLog returns the log that may have the next message to hand out, or nil.
@@ -65,7 +101,7 @@ func (n *lane) ready() *Log {
 		next.list()
 	}
 	own := n.main.returned.Min() != nil || n.open && n.main.hasUnread() && (n.aside == 0 || !n.stalls())
-	if n.keyTurns.first != nil && (n.keysNext || !own) {
+	if n.keyTurns.count > 0 && (n.keysNext || !own) {
 		if l := n.keyTurns.ready(); l != nil {
 			return l
 		}
@@ -80,8 +116,9 @@ func (l *Log) hasUnread() bool { return l.cursor.Offset() < l.Visible() }
 
 // list gives the lane a turn, since it may have something to hand out.
 func (n *lane) list() {
-	if !n.listed {
-		n.in.push(n)
+	if n.line == nil {
+		n.in.joining.push(n)
+		n.in.count++
 	}
 	if n.above != nil {
 		n.above.list()
@@ -99,24 +136,19 @@ func (b *Backlog) listAll() {
 	b.owner.Wake()
 }
 
-// served counts a message that the lane has handed out, and ends its turn if that has been long
-// enough. Turns grow with the number of lanes, so that a block is used before it leaves the cache.
+// served counts a message that the lane has handed out, and ends its turn if that has been long enough.
+// A lane that is alone keeps its turn.
 func (n *lane) served() {
 	if n.above != nil {
 		n.above.served()
 		n.above.keysNext = false
-	} else if n.keyTurns.first != nil {
+	} else if n.keyTurns.count > 0 {
 		n.keysNext = true
 	}
-	if n.in.count < 2 || !n.listed {
+	if n.in.count < 2 || n.line != &n.in.waiting {
 		return
 	}
-	quota := 1 + n.in.count/eagerLanes
-	if n == n.level.shared { // it stands for many tenants, each with few messages
-		quota *= max(n.in.count-1, int(min((n.main.Visible()-n.main.cursor.Offset())/busyTenant, eagerLanes)))
-	}
-	if n.streak++; n.streak >= quota {
-		n.in.remove(n)
-		n.in.push(n)
+	if n.streak++; n.streak >= n.quota {
+		n.moveTo(&n.in.served)
 	}
 }

@@ -12,9 +12,9 @@ func (c *Core) reviewBallast() {
 	switch {
 	case held >= at*3/4:
 		c.ballast = nil
-	case held < at/4 && c.ballast == nil && c.pending() >= at:
+	case held < at/2 && c.ballast == nil && c.pending() >= at:
 		var ballast []byte
-		_ = c.Unlocked(func() { ballast = make([]byte, min(at*2/3, maxBallast)) }) // the checkpoint meets the same failure
+		_ = c.Unlocked(func() { ballast = make([]byte, min(at*2/3, at-held, maxBallast)) }) // the checkpoint meets the same failure
 		c.ballast = ballast
 	}
 }

@@ -23,6 +23,7 @@ type budget struct {
 	storeBytes  int64
 	waiterBytes int64 // of the messages that wait in memory
 	filterBytes int64 // of dedup filters
+	keyBytes    int64 // of what owners will add to the keys when they are saved
 
 	// ceiling is MaxDiskBytes, unless that has been lowered below what the broker needs. It
 	// then comes down as the backlog does, so that work which frees room can go on.
@@ -76,6 +77,9 @@ func (c *Core) AddWaiterBytes(change int64) int64 {
 	c.budget.waiterBytes += change
 	return c.budget.waiterBytes
 }
+
+// AddKeyBytes counts what an owner holds in memory, and adds to DerivedKeys by the time that it is saved.
+func (c *Core) AddKeyBytes(change int64) { c.budget.keyBytes += change }
 
 // NoteRecord tells the budget of a message that is stored outside any log. Publishers leave room
 // to move the largest.

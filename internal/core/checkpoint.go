@@ -28,7 +28,9 @@ type checkpointer struct {
 
 // keyBytes is the memory of the keys that await a checkpoint, and as much again for
 // storing them.
-func (c *Core) keyBytes() int64 { return 2 * (c.keys.Bytes() + c.keys.FrozenBytes()) }
+func (c *Core) keyBytes() int64 {
+	return 2 * (c.keys.Bytes() + c.keys.FrozenBytes() + c.budget.keyBytes)
+}
 
 // pending measures the work that has piled up for a checkpoint: memory to free, copies
 // of a fan-out to write, or journal to replay after a crash.
@@ -67,7 +69,7 @@ func (c *Core) MemoryLow() bool { return c.memoryPasses(6) }
 
 func (c *Core) memoryPasses(eighths int64) bool {
 	at := c.checkpointAt() * eighths / 8
-	return c.pending() >= 2*at || 2*c.keys.Bytes() >= at && c.checkpoints.busy
+	return c.pending() >= 2*at || 2*(c.keys.Bytes()+c.budget.keyBytes) >= at && c.checkpoints.busy
 }
 
 // AwaitMemory holds back work that would add to memory while that is low. It expects the lock.

@@ -36,12 +36,21 @@ func (b *batch) planWhole() bool {
 		if !to.takesWhole || len(b.messages) > 1 && (to.Spec().Partitions > 1 || to.Spec().OrderByKey) {
 			return false
 		}
-		if s := to.Spec(); (s.MaxLength != 0 || s.MaxBytes != 0) && !b.fitsWhole(to) {
+		if s := to.Spec(); (s.MaxLength != 0 || s.MaxBytes != 0) && !b.fitsWhole(to) || s.TrackIDs && !b.isNewJob(to) {
 			return false
 		}
 	}
 	size := int64(len(b.data) - op.Prefix)
 	return len(b.targets) > 0 && b.core.HasRoom(core.ToPublish, size*int64(len(b.targets))+b.rowBytes)
+}
+
+// isNewJob reports whether the batch is one message, and a queue has no pending job with its ID.
+func (b *batch) isNewJob(to *Entity) bool {
+	if len(b.messages) > 1 {
+		return false
+	}
+	pending, err := to.Queue().HasJob(b.record(&b.messages[0]).ID())
+	return !pending && err == nil
 }
 
 func (b *batch) fitsWhole(to *Entity) bool {
@@ -61,7 +70,9 @@ func (b *batch) storeWhole() {
 		b.core.RequireFlush(to.Synced())
 		l := to.destination.Rules.Place(b.record(m), m.priority, b.partition)
 		b.first = spec.Position{Partition: l.Index(), Offset: l.Next}
-		l.Publish(0, size)
+		if l.Publish(0, size); m.hasID && to.Spec().TrackIDs {
+			to.Queue().Track(b.record(m).ID(), b.first, destination.Timer{})
+		}
 	}
 	for _, to := range b.targets { // only now, since one's dead letters may take another's room
 		to.destination.Rules.Grew(b.now)

@@ -3,15 +3,17 @@ package job
 import (
 	"github.com/millrace/millrace/internal/bloom"
 	"github.com/millrace/millrace/internal/keys"
+	"github.com/millrace/millrace/internal/spec"
 )
 
-// Filter knows most of the IDs that are not pending, so that publishing a new one seldom reads the
-// store. It is not stored. After a restart, and when it has to grow, Build counts the rows anew. The
+// filter knows most of the IDs that have no row in the store, so that publishing a new one seldom reads
+// that. It is not stored. After a restart, and when it has to grow, BuildFilter counts the rows anew. The
 // zero value knows nothing.
-type Filter struct {
-	ready    bloom.Counting
-	building bloom.Counting
-	built    string // the IDs before this one are in building
+type filter struct {
+	ready           bloom.Counting
+	building        bloom.Counting
+	rows, rowsBuilt int64  // in each
+	built           string // the IDs before this one are in building
 }
 
 const (
@@ -20,65 +22,74 @@ const (
 	rowsAtOnce  = 2048
 )
 
-// MayBePending is false only for an ID that is not pending.
-func (f *Filter) MayBePending(id string) bool { return f.ready == nil || f.ready.MayHave(bloom.Of(id)) }
+func (f *filter) mayHave(id string) bool {
+	return f.ready == nil || f.rows != 0 && f.ready.MayHave(bloom.Of(id))
+}
 
-// Add counts a job that begins, or with a change of -1 one that ends.
-func (f *Filter) Add(id string, change int64) {
+// add counts a row, or with a change of -1 one that is deleted.
+func (f *filter) add(id string, change int64) {
 	hash := bloom.Of(id)
 	if f.ready != nil {
 		f.ready.Add(hash, change)
+		f.rows += change
 	}
 	if f.building != nil && id < f.built {
 		f.building.Add(hash, change)
+		f.rowsBuilt += change
 	}
 }
 
-// Outgrown reports whether at most so many pending jobs need a larger filter, and then begins one if there is memory for
-// it. The caller calls Build until that is done.
-func (f *Filter) Outgrown(t Rows, pending int64) bool {
+// ReviewFilter begins a larger filter if at most so many pending jobs need one, and there is memory for
+// it. It then returns true, and the caller calls BuildFilter until that is done.
+func (j *Jobs) ReviewFilter(pending int64) bool {
+	f := &j.filter
+	if !j.Spec().TrackIDs {
+		j.Save() // so that the next filter counts the rows that are left behind
+		j.dropFilter()
+		return false
+	}
 	if f.building != nil || f.ready != nil && pending*bytesPerJob <= f.ready.Bytes() {
 		return false
 	}
-	size := min(max(4*pending*bytesPerJob, minFilter), t.Core().AddFilterBytes(0)/2)
+	size := min(max(4*pending*bytesPerJob, minFilter), j.Core().AddFilterBytes(0)/2)
 	if size < max(2*f.ready.Bytes(), minFilter) {
 		return false
 	}
-	f.building, f.built = bloom.NewCounting(size), ""
-	if t.Core().AddFilterBytes(f.building.Bytes()); pending == 0 {
-		f.finish(t)
+	f.building = bloom.NewCounting(size)
+	if j.Core().AddFilterBytes(f.building.Bytes()); pending == 0 && j.Count(spec.JobsDue) == 0 {
+		j.finishFilter()
 	}
 	return f.building != nil
 }
 
-// Build does a bounded part of counting the pending jobs, and reports whether more is left.
-func (f *Filter) Build(t Rows) (more bool, err error) {
+// BuildFilter does a bounded part of counting the rows, and reports whether more is left.
+func (j *Jobs) BuildFilter() (more bool, err error) {
+	f, rows := &j.filter, 0
 	if f.building == nil {
 		return false, nil
 	}
-	rows := 0
-	err = t.Core().Keys().Scan(t.key(keys.Job, f.built), keys.In(t.Space(), keys.Job).End(), func(key, value []byte) bool {
+	err = j.Core().Keys().Scan(j.key(keys.Job, f.built), keys.In(j.Space(), keys.Job).End(), func(key, _ []byte) bool {
 		id := key[keys.SpaceSize:]
 		if rows++; rows > rowsAtOnce {
 			f.built, more = string(id), true
-		} else if isPending(value) {
+		} else {
 			f.building.Add(bloom.Of(string(id)), 1)
+			f.rowsBuilt++
 		}
 		return !more
 	})
 	if !more && err == nil {
-		f.finish(t)
+		j.finishFilter()
 	}
 	return more, err
 }
 
-func (f *Filter) finish(t Rows) {
-	t.Core().AddFilterBytes(-f.ready.Bytes())
-	*f = Filter{ready: f.building}
+func (j *Jobs) finishFilter() {
+	j.Core().AddFilterBytes(-j.filter.ready.Bytes())
+	j.filter = filter{ready: j.filter.building, rows: j.filter.rowsBuilt}
 }
 
-// Drop frees the filter's memory.
-func (f *Filter) Drop(t Rows) {
-	t.Core().AddFilterBytes(-f.ready.Bytes() - f.building.Bytes())
-	*f = Filter{}
+func (j *Jobs) dropFilter() {
+	j.Core().AddFilterBytes(-j.filter.ready.Bytes() - j.filter.building.Bytes())
+	j.filter = filter{}
 }

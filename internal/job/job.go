@@ -1,197 +1,99 @@
-// Package job keeps the rows of a queue with TrackIDs: for each ID, where its message is or how it
-// ended, and what its handler has reported. It touches only those keys of the queue's key space.
+// Package job keeps what a queue with TrackIDs knows of each ID: where its message is, what its handler
+// has reported, and the history of those that have finished. It touches only those keys of the
+// queue's key space.
 package job
 
 import (
-	"bytes"
 	"cmp"
-	"context"
 	"time"
 
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/keys"
+	"github.com/millrace/millrace/internal/op"
 	"github.com/millrace/millrace/internal/spec"
-	"github.com/millrace/millrace/internal/store"
-	"github.com/millrace/millrace/internal/wire"
-	"github.com/millrace/millrace/segment"
 )
 
-// Place is where a job's message is.
-type Place struct {
-	Log    int
-	Offset int64
-	Timer  string // if it is under one, what follows the key space in that key
+// Jobs is those of one queue.
+type Jobs struct {
+	*core.Entity
+	common *Common
+
+	// What has yet to be given to the store. Each copy of a broker does that when it sees fit.
+	space  uint64 // that it belongs to
+	recent recent
+	open   part
+	bytes  int64
+
+	filter filter
+	pass   pass
 }
 
-// Row is what is stored of a job. A row that is not finished counts only while its message is
-// still at its Place, so a message that is lost takes its job with it.
-type Row struct {
-	Place
-	Reported bool
-
-	Finished int64 // when, or zero
-	Outcome  spec.Counter
-	Attempts int
-	Cause    string
-	Record   []byte // without its body and headers
+// Common is what the queues of one broker share. The zero value is ready.
+type Common struct {
+	recent  int // rows
+	scratch []byte
+	spare   endings // the largest that a queue has done with
 }
 
-func (r *Row) layout(c *wire.Codec) {
-	wire.Bool(c, &r.Reported)
-	if wire.Int(c, &r.Finished); r.Finished == 0 {
-		wire.Int(c, &r.Log)
-		wire.Int(c, &r.Offset)
-		wire.String(c, &r.Timer)
-		return
-	}
-	wire.Int(c, &r.Outcome)
-	wire.Int(c, &r.Attempts)
-	wire.String(c, &r.Cause)
-	wire.Bytes(c, &r.Record)
-}
-
-// isPending reports whether a stored row is not finished, and decodes no more of it.
-func isPending(value []byte) bool {
-	r := wire.Reader{Data: value}
-	r.Int()
-	return r.Int() == 0
-}
-
-// Rows is those of one queue.
-type Rows struct{ *core.Entity }
+// New returns those of a queue.
+func New(n *core.Entity, common *Common) *Jobs { return &Jobs{Entity: n, common: common} }
 
 const defaultKeep = 24 * time.Hour
 
 // Keep is how long a finished job is known. It is negative for not at all.
-func (t Rows) Keep() time.Duration { return cmp.Or(t.Spec().KeepFinished, defaultKeep) }
+func (j *Jobs) Keep() time.Duration { return cmp.Or(j.Spec().KeepFinished, defaultKeep) }
 
-func (t Rows) key(kind byte, id string) string { return keys.In(t.Space(), kind).Tail(id) }
+func (j *Jobs) isOld(finished, now int64) bool { return spec.Later(finished, j.Keep()) <= now }
 
-// Get returns a job's row, unless it has none or finished too long ago.
-func (t Rows) Get(id string) (r Row, found bool, err error) {
-	value, found, err := t.Core().Keys().Get(t.key(keys.Job, id))
-	if found {
-		err = wire.Decode(value, func(c *wire.Codec) { r.layout(c) }) // a literal keeps c off the heap
-	}
-	return r, found && err == nil && (r.Finished == 0 || !t.isOld(&r, t.Core().Clock().Wall())), core.Classify(err)
+func (j *Jobs) key(kind byte, id string) string { return keys.In(j.Space(), kind).Tail(id) }
+
+func (j *Jobs) addBytes(change int64) {
+	j.bytes += change
+	j.Core().AddKeyBytes(change)
 }
 
-func (t Rows) isOld(r *Row, now int64) bool { return spec.Later(r.Finished, t.Keep()) <= now }
-
-// Put stores a job's row.
-func (t Rows) Put(id string, r Row) {
-	t.Core().Put(t.key(keys.Job, id), wire.Append(make([]byte, 0, 24+len(r.Timer)+len(r.Cause)+len(r.Record)), func(c *wire.Codec) { r.layout(c) }))
-}
-
-// Delete removes a job's row, and its report.
-func (t Rows) Delete(id string, r Row) {
-	if t.Core().Delete(t.key(keys.Job, id)); r.Reported {
-		t.Core().Delete(t.key(keys.Report, id))
+// followSpace forgets what is in memory if the queue's key space has been dropped.
+func (j *Jobs) followSpace() {
+	if j.space != j.Space() {
+		j.forgetMemory()
 	}
 }
 
-// Report returns a copy of what was last reported for a job.
-func (t Rows) Report(id string, r Row) (report []byte, err error) {
-	if r.Reported {
-		report, _, err = t.Core().Keys().Get(t.key(keys.Report, id))
+func (j *Jobs) forgetMemory() {
+	j.addBytes(-j.bytes)
+	j.common.recent -= j.recent.live
+	if spare := &j.common.spare; cap(j.open.data) > cap(spare.data) {
+		spare.data, spare.index = j.open.data[:0], j.open.index[:0]
 	}
-	return bytes.Clone(report), core.Classify(err)
+	j.space, j.recent, j.open.endings = j.Space(), recent{}, endings{}
 }
 
-// SetReport stores a copy of a report.
-func (t Rows) SetReport(id string, r Row, report []byte) {
-	if t.Core().Put(t.key(keys.Report, id), bytes.Clone(report)); !r.Reported {
-		r.Reported = true
-		t.Put(id, r)
-	}
+// Save gives the store all that is in memory.
+func (j *Jobs) Save() {
+	j.followSpace()
+	j.recent.each(func(id string, at Place) { j.store(id, Row{Place: at}, Begins) })
+	j.storePart()
+	j.forgetMemory()
 }
 
-// ForgetKeys takes the Key out of each finished job's record. It expects the lock, and lets go of it
-// now and then.
-func (t Rows) ForgetKeys(ctx context.Context) error {
-	space := t.Space()
-	for from, to := keys.In(space, keys.Job).Range(); t.Count(spec.JobsDue) != 0 && space == t.Space(); {
-		rows, rest, err := store.Page(t.Core().Keys(), from, to, core.StepsAtOnce)
-		if err != nil || len(rows) == 0 {
-			return core.Classify(err)
+// Destroy frees the memory of a queue that has been removed.
+func (j *Jobs) Destroy() {
+	j.forgetMemory()
+	j.dropFilter()
+}
+
+// Apply makes the change that an operation on jobs stands for, and reports whether it made sense.
+func (j *Jobs) Apply(o *op.Op) bool {
+	switch o.Code {
+	case op.SetJob:
+		return j.applySet(o)
+	case op.EndJob:
+		return j.applyEnd(o.S[0])
+	default:
+		if o.N[1] <= j.Count(spec.HistoryPart) || o.N[1] > lastPart {
+			return false
 		}
-		for _, stored := range rows {
-			var r Row
-			var m segment.Message
-			var h segment.History
-			if wire.Decode(stored.Value, r.layout) == nil && r.Finished != 0 && segment.Record(r.Record).View(&m, &h) == nil && m.Key != "" {
-				m.Key = ""
-				r.Record = segment.AppendRecord(nil, &m, segment.Record(r.Record).Appended(), &h)
-				t.Put(stored.Key[keys.SpaceSize:], r)
-			}
-		}
-		if from = rest; t.Yield(ctx) != nil {
-			return cmp.Or(ctx.Err(), t.Usable())
-		}
+		j.endPart(o.N[1])
+		return true
 	}
-	return nil
 }
-
-// Pass is a walk through a queue's rows that deletes those which count no longer. The zero value
-// is at the start.
-type Pass struct {
-	from string
-	kept int64
-}
-
-// timePerRow spaces the passes out, so that they take a small share of the time however many
-// jobs there are.
-const timePerRow = 200 * time.Microsecond
-
-// Interval is the least time from one pass to the next.
-func (t Rows) Interval() time.Duration {
-	if t.Keep() < 0 {
-		return time.Hour
-	}
-	return max(t.Keep()/4, time.Second)
-}
-
-// Step does a bounded part of the pass. It returns when to go on, or zero if no row is left. Holds
-// says whether a message is at a place.
-func (p *Pass) Step(t Rows, now int64, holds func(Place) (bool, error)) (next int64, err error) {
-	jobs, reports := keys.In(t.Space(), keys.Job), keys.In(t.Space(), keys.Report)
-	from, to := max(p.from, jobs.String()), jobs.End()
-	if from >= to {
-		from, to = max(from, reports.String()), reports.End()
-	}
-	rows, rest, err := store.Page(t.Core().Keys(), from, to, core.StepsAtOnce)
-	for i := 0; i < len(rows) && err == nil; i++ {
-		var wanted bool
-		if wanted, err = t.wants(rows[i], now, holds); wanted {
-			p.kept++
-		} else if err == nil {
-			t.Core().Delete(rows[i].Key)
-		}
-	}
-	if p.from = rest; len(rows) > 0 || to != reports.End() || err != nil {
-		return spec.Later(now, time.Millisecond), err
-	}
-	kept := p.kept
-	if *p = (Pass{}); kept == 0 {
-		return 0, nil
-	}
-	return spec.Later(now, max(t.Interval(), time.Duration(kept)*timePerRow)), nil
-}
-
-func (t Rows) wants(stored store.Row, now int64, holds func(Place) (bool, error)) (bool, error) {
-	if stored.Key[keys.SpaceSize-1] == keys.Report {
-		r, found, err := t.Get(stored.Key[keys.SpaceSize:])
-		return found && r.Reported, err
-	}
-	var r Row
-	switch {
-	case wire.Decode(stored.Value, r.layout) != nil:
-		return false, nil
-	case r.Finished == 0:
-		return holds(r.Place)
-	}
-	return !t.isOld(&r, now), nil
-}
-
-// NoteRow tells the pass that a row has been added, perhaps behind it.
-func (p *Pass) NoteRow() { p.kept++ }

@@ -9,7 +9,7 @@ import (
 	"github.com/millrace/millrace/internal/errs"
 )
 
-// Run is one delivery of a tracked job. Its methods need no lock.
+// Run is one delivery of a tracked job, or in a prefetch window one handler's. Its methods need no lock.
 type Run struct {
 	ID       string
 	First    bool // the job has never been handed out before
@@ -19,6 +19,14 @@ type Run struct {
 
 	mu        sync.Mutex
 	interrupt context.CancelCauseFunc
+}
+
+// NewRun returns nil for a message with no ID.
+func NewRun(id string, first bool) *Run {
+	if id == "" {
+		return nil
+	}
+	return &Run{ID: id, First: first}
 }
 
 // ErrCancelled is why a run is interrupted.

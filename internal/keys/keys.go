@@ -30,6 +30,7 @@ const (
 // The kinds of key in a space. A space is a number that is never used again
 // once dropped, which is how a purge or a deletion takes constant time.
 const (
+	History   = 'e' // generation, bucket and part: finished jobs. It is first, so that no newer key overlaps the old ones.
 	Timer     = 't' // due time, then a timer kind and what identifies it
 	Scheduled = 'i' // message ID, due time, timer serial
 	KeyLock   = 'h' // ordering key

@@ -58,6 +58,10 @@ const (
 	CountParked      // log, change
 	OpenGroupWindow  // group, log, and the position and line of its ack bitmap: from the committed offset on
 	CloseGroupWindow // group, log
+	OpenSchedule     // queue, and the position and line of its ack bitmap; the log index and offset of each message
+	SetJob           // queue, twice a job.Change plus 1 if it has a report, log index, offset; ID, timer
+	EndJob           // queue; how it ended, for the history. Its row is deleted.
+	EndHistoryPart   // queue, the number of the next part
 	codes
 )
 
@@ -70,7 +74,8 @@ var operands = [codes]struct{ numbers, strings int }{
 	CountSettled: {4, 0}, Compact: {2, 1}, Damage: {3, 0}, Restart: {0, 0},
 	EndLayout: {1, 0}, EndAttempt: {2, 1}, Deliver: {4, 0},
 	Defer: {4, 1}, BindLane: {4, 2}, Pause: {2, 2}, Erase: {2, 1}, CountParked: {2, 0},
-	OpenGroupWindow: {4, 0}, CloseGroupWindow: {2, 0},
+	OpenGroupWindow: {4, 0}, CloseGroupWindow: {2, 0}, OpenSchedule: {3, 1},
+	SetJob: {4, 2}, EndJob: {1, 1}, EndHistoryPart: {2, 0},
 }
 
 // Valid reports whether a format has the code.

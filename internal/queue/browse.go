@@ -74,10 +74,11 @@ func (q *Queue) visitRefs(ctx context.Context, start *bookmark, since map[*backl
 // describe loads messages and says how each stands. It leaves out those that a handler has acked in
 // a prefetch window, and those that cannot be loaded.
 func (q *Queue) describe(refs []backlog.Ref) (left []backlog.Ref, page []destination.Browsed, err error) {
-	window := q.windowProgress()
+	window := q.lent()
 	left, page = refs[:0], make([]destination.Browsed, 0, len(refs))
 	for _, r := range refs {
-		taken, acked := window.of(r.Log, r.Offset)
+		lent := findLent(window, r.Log, r.Offset)
+		taken, acked := lent != nil, lent != nil && lent.Record == nil
 		if unread := r.Load(); acked || unread != nil {
 			err = cmp.Or(err, unread)
 			continue

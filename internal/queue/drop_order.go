@@ -20,7 +20,7 @@ type logHead struct {
 	time int64
 }
 
-func headOf(l *backlog.Log) logHead { return logHead{l, l.OldestTime(backlog.Lent{}, false)} }
+func headOf(l *backlog.Log) logHead { return logHead{l, l.OldestTime(nil, false)} }
 
 // outlasts is negative if a is dropped after b.
 func (a logHead) outlasts(b logHead) int {

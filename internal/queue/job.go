@@ -21,8 +21,6 @@ func inLog(at backlog.Position) job.Place { return job.Place{Log: at.Log, Offset
 
 func underTimer(t destination.Timer) job.Place { return job.Place{Timer: t.Key[keys.SpaceSize:]} }
 
-func (q *Queue) jobs() job.Rows { return job.Rows{Entity: q.Entity} }
-
 // jobID returns the ID by which a record is tracked, if it is.
 func (q *Queue) jobID(r segment.Record) string {
 	if !q.Spec().TrackIDs {
@@ -42,12 +40,13 @@ func (q *Queue) holds(at job.Place) (found bool, err error) {
 
 // pendingJob returns the row of a job that is ready, delayed or in flight.
 func (q *Queue) pendingJob(id string) (row job.Row, pending bool, err error) {
-	if !q.jobFilter.MayBePending(id) {
-		return row, false, nil
-	}
-	row, found, err := q.jobs().Get(id)
-	if !found || row.Finished != 0 {
+	row, found, err := q.jobs.Get(id)
+	if !found {
 		return job.Row{}, false, err
+	}
+	if q.window.Load() != nil && row.Timer == "" { // the message may be in it
+		q.CloseWindow()
+		return q.pendingJob(id)
 	}
 	pending, err = q.holds(row.Place)
 	return row, pending, err
@@ -69,25 +68,22 @@ func (q *Queue) Track(id string, at spec.Position, t destination.Timer) {
 }
 
 func (q *Queue) beginJob(id string, at job.Place) {
-	q.jobs().Put(id, job.Row{Place: at})
-	q.jobFilter.Add(id, 1)
+	q.jobs.Set(id, job.Row{Place: at}, job.Begins)
 	q.reviewJobFilter(1)
-	if q.jobsPass.NoteRow(); q.Count(spec.JobsDue) == 0 {
-		q.planForgetting(spec.Later(q.Core().Clock().Wall(), q.jobs().Interval()))
+	if q.Count(spec.JobsDue) == 0 {
+		q.planForgetting(spec.Later(q.Core().Clock().Wall(), q.jobs.Interval()))
 	}
 }
 
 // reviewJobFilter is told of a job that Length may not count yet.
 func (q *Queue) reviewJobFilter(arriving int64) {
-	if !q.Spec().TrackIDs {
-		q.jobFilter.Drop(q.jobs())
-	} else if q.jobFilter.Outgrown(q.jobs(), q.Count(spec.Length)+arriving) {
+	if q.jobs.ReviewFilter(q.Count(spec.Length) + arriving) {
 		q.filterAlarm.Set(0)
 	}
 }
 
 func (q *Queue) buildJobFilter(int64) {
-	more, err := q.jobFilter.Build(q.jobs())
+	more, err := q.jobs.BuildFilter()
 	if q.Core().Fail(err); more {
 		q.filterAlarm.Set(0)
 	}
@@ -110,7 +106,7 @@ func (q *Queue) moveJob(r segment.Record, to job.Place, arrived bool) {
 		if q.Count(spec.Untracked) != 0 { // it may not have been counted
 			q.beginJob(id, to)
 		}
-		q.jobs().Put(id, job.Row{Place: to, Reported: row.Reported})
+		q.jobs.Set(id, job.Row{Place: to, Reported: row.Reported}, job.Updated)
 	}
 }
 
@@ -124,8 +120,7 @@ func (q *Queue) Unscheduled(t destination.Timer) {
 	q.endJob(t.Value, underTimer(t), spec.Cancelled, backlog.Tries{})
 }
 
-// endJob records how the job ended whose message has left a place. On a full disk it is forgotten
-// instead, since a settlement takes no room.
+// endJob records how the job ended whose message has left a place.
 func (q *Queue) endJob(r segment.Record, at job.Place, outcome spec.Counter, tried backlog.Tries) {
 	id, c := q.jobID(r), q.Core()
 	if id == "" {
@@ -136,20 +131,21 @@ func (q *Queue) endJob(r segment.Record, at job.Place, outcome spec.Counter, tri
 	if m := q.running[id]; m == nil || inLog(m.Position()) != at || m.Run.Reported || !m.Run.First || q.Count(spec.Untracked) != 0 {
 		var found bool
 		var err error
-		row, found, err = q.jobs().Get(id)
-		if c.Fail(err); !found || row.Finished != 0 || row.Place != at {
+		row, found, err = q.jobs.Get(id)
+		if c.Fail(err); !found || row.Place != at {
 			return
 		}
 	}
-	q.jobFilter.Add(id, -1)
-	q.shared.scratch = segment.AppendBare(q.shared.scratch[:0], r)
-	row.Record = q.shared.scratch
-	if q.jobs().Keep() < 0 || !c.HasRoom(core.ToMove, int64(len(row.Record)+len(tried.Cause))) {
-		q.jobs().Delete(id, row)
-		return
+	q.recordEnd(job.Ending{
+		Record: r, Finished: max(c.Clock().Wall(), 1), Outcome: outcome, Attempts: r.Attempts() + tried.Spent, Cause: tried.Cause, Reported: row.Reported,
+	})
+}
+
+// recordEnd ends the pending job of a record, unless that has no ID.
+func (q *Queue) recordEnd(e job.Ending) {
+	if id := e.Record.ID(); id != "" {
+		q.Core().Fail(q.jobs.End(id, e))
 	}
-	row.Finished, row.Outcome, row.Attempts, row.Cause = max(c.Clock().Wall(), 1), outcome, r.Attempts()+tried.Spent, tried.Cause
-	q.jobs().Put(id, row)
 }
 
 func (q *Queue) planForgetting(at int64) {
@@ -160,8 +156,8 @@ func (q *Queue) planForgetting(at int64) {
 
 // forgetJobs does a step of deleting the rows that count no longer.
 func (q *Queue) forgetJobs(now int64) {
-	next, err := q.jobsPass.Step(q.jobs(), now, q.holds)
-	if q.Core().Fail(err); q.jobsPass == (job.Pass{}) {
+	next, over, err := q.jobs.Step(now, q.holds)
+	if q.Core().Fail(err); over {
 		q.planForgetting(next)
 	} else {
 		q.jobsAlarm.Set(next)
@@ -207,32 +203,55 @@ func (q *Queue) Lookup(ctx context.Context, id string) (j Job, err error) {
 		if err := cmp.Or(ctx.Err(), q.checkTracks(), q.AwaitPresent(ctx)); err != nil {
 			return err
 		}
-		row, found, err := q.jobs().Get(id)
-		if found && row.Finished == 0 {
-			found, err = q.holds(row.Place)
-		}
-		if !found {
-			return cmp.Or(err, q.errNoJob(id))
-		}
-		if j.Report, err = q.jobs().Report(id, row); err != nil || row.Finished != 0 {
-			j.Record, j.Attempts, j.Cause, j.Finished, j.Outcome = row.Record, row.Attempts, row.Cause, row.Finished, row.Outcome
-			return err
-		}
-		t, r, err := q.locate(row.Place)
+		row, pending, err := q.jobs.Get(id)
 		if err != nil {
 			return err
+		} else if pending {
+			j, err = q.lookupPending(id, row)
+			return err
 		}
-		if t.Key != "" {
-			j.Browsed = t.Browsed()
-			return nil
+		ending, report, err := q.jobs.Ending(ctx, id)
+		if j = finishedJob(ending, report); ending.Finished == 0 {
+			return cmp.Or(err, q.errNoJob(id))
 		}
-		_, page, err := q.describe([]backlog.Ref{r})
-		if err == nil {
-			j.Browsed = page[0]
-		}
-		return r.Log.Explain(err)
+		return err
 	})
 	return j, err
+}
+
+func finishedJob(e job.Ending, report []byte) Job {
+	return Job{destination.Browsed{Record: e.Record, Attempts: e.Attempts, Cause: e.Cause}, report, e.Finished, e.Outcome}
+}
+
+// lookupPending is Lookup for a job that has a row. A handler may have acked it in the prefetch window.
+func (q *Queue) lookupPending(id string, row job.Row) (j Job, err error) {
+	if found, err := q.holds(row.Place); !found {
+		return j, cmp.Or(err, q.errNoJob(id))
+	}
+	if row.Reported {
+		if j.Report, _, err = q.jobs.Report(id); err != nil {
+			return j, err
+		}
+	}
+	t, r, err := q.locate(row.Place)
+	if err != nil {
+		return j, err
+	} else if t.Key != "" {
+		j.Browsed = t.Browsed()
+		return j, nil
+	}
+	_, page, err := q.describe([]backlog.Ref{r})
+	switch {
+	case err != nil:
+		return j, r.Log.Explain(err)
+	case len(page) > 0:
+		j.Browsed = page[0]
+		return j, nil
+	case q.jobs.Keep() < 0:
+		return j, q.errNoJob(id)
+	}
+	acked := findLent(q.lent(), r.Log, r.Offset)
+	return finishedJob(ackedAtOnce(segment.AppendBare(nil, r.Record), acked.AckedAt), nil), nil
 }
 
 // RunNow ends a job's delay or backoff, if it has one.

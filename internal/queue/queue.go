@@ -45,10 +45,10 @@ type Queue struct {
 	dropAlarm alarm.Alarm
 
 	followers   map[string]*backlog.List // with the ID of one that is running, which wait for that to end
+	goneRuns    int                      // of the running, those that have been cancelled or replaced
 	jobsAlarm   alarm.Alarm
-	jobFilter   job.Filter
+	jobs        *job.Jobs
 	filterAlarm alarm.Alarm
-	jobsPass    job.Pass
 
 	source  source
 	purging *turn.Semaphore
@@ -56,7 +56,7 @@ type Queue struct {
 
 // New makes n a queue.
 func New(n *core.Entity, shared *Shared) *Queue {
-	q, c := &Queue{shared: shared, purging: turn.NewSemaphore()}, n.Core()
+	q, c := &Queue{shared: shared, jobs: job.New(n, &shared.jobs), purging: turn.NewSemaphore()}, n.Core()
 	q.Init(n, q, &shared.Common)
 	q.filterAlarm.Init(c.Alarms(), q.buildJobFilter)
 	q.jobsAlarm.Init(c.Alarms(), q.forgetJobs)
@@ -82,6 +82,9 @@ func (q *Queue) Redeclared(old *spec.Spec) {
 	if q.reviewJobFilter(0); q.Spec().TrackIDs && !old.TrackIDs && q.Count(spec.Length) > 0 {
 		q.SetCount(spec.Untracked, 1)
 	}
+	if q.Spec().KeepFinished < 0 && old.KeepFinished >= 0 {
+		q.jobs.ForgetHistory()
+	}
 	if q.Spec().KeepFinished != old.KeepFinished && q.Count(spec.JobsDue) != 0 {
 		q.jobsAlarm.Set(0)
 	}
@@ -97,20 +100,20 @@ func (q *Queue) Destroy() {
 		q.endLease(m)
 	}
 	q.Backlog.Destroy()
-	q.jobFilter.Drop(q.jobs())
+	q.jobs.Destroy()
 	for _, a := range []*alarm.Alarm{&q.leaseAlarm, &q.keepOrder, &q.dropAlarm, &q.source.alarm, &q.jobsAlarm, &q.filterAlarm} {
 		a.Stop()
 	}
 }
 
 // TakesWholeBatches reports whether q has only settings under which it appends any batch
-// for one lane as it is, if Admit lets that in.
+// for one lane as it is, if Admit lets that in and it repeats no pending job.
 func (q *Queue) TakesWholeBatches() bool {
 	s := q.Spec()
 	return s.Overflow != spec.WaitForRoom && s.SetsOnly(spec.Spec{
 		Durability: s.Durability, Codec: s.Codec, Topics: s.Topics, From: s.From, Filter: s.Filter, Overflow: s.Overflow,
 		Retry: s.Retry, Fallback: s.Fallback, DeadLetterKey: s.DeadLetterKey, AckTimeout: s.AckTimeout, OrderByKey: s.OrderByKey,
-		PerTenant: s.PerTenant, MaxLength: s.MaxLength, MaxBytes: s.MaxBytes,
+		PerTenant: s.PerTenant, MaxLength: s.MaxLength, MaxBytes: s.MaxBytes, TrackIDs: s.TrackIDs, KeepFinished: s.KeepFinished,
 	})
 }
 
@@ -126,8 +129,8 @@ func (q *Queue) Blocked() bool { return q.Core().IsFlushed(q.Required()) && q.Re
 
 // Shown implements backlog.Owner.
 func (q *Queue) Shown(l *backlog.Log) {
-	if w := q.window.Load(); w != nil && (l != w.log && l.Priority() >= w.log.Priority() || l == w.log && l.HasReturned()) {
-		w.Stop() // this goes ahead of the rest of the window, or takes turns with it
+	if w := q.window.Load(); w != nil {
+		w.shown(l)
 	}
 	q.Wake()
 }

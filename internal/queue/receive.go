@@ -126,14 +126,15 @@ func (q *Queue) takeSome(ctx context.Context, want *spec.Want, dst []Taken) ([]T
 				m.Pass = q.shared.gate.Enter(risk, want.Handled)
 			}
 			if m.Served(); q.Spec().TrackIDs {
-				t.Run = q.beginRun(m, first)
+				t.Run = job.NewRun(m.Record.ID(), first)
+				q.beginRun(m, t.Run)
 			}
 		}
 		if alone {
 			break
 		}
-		if left := int64(want.Count - n - 1); from == nil && left > 0 && q.allowsWindows && m.Log.IsPlain() && q.ReadyLog() == m.Log {
-			from, run = m.Log, q.plainRun(m.Log, min(left, core.StepsAtOnce))
+		if left := int64(want.Count - n - 1); from == nil && left > 0 && q.allowsWindows && m.Log.IsPlain() && !q.looksAtEach() && q.ReadyLog() == m.Log {
+			from, run = m.Log, m.Log.PlainRun(min(left, core.StepsAtOnce))
 		}
 	}
 	return dst, nil

@@ -12,19 +12,22 @@ import (
 	"github.com/millrace/millrace/internal/spec"
 )
 
-func (q *Queue) beginRun(m *backlog.Message, first bool) *job.Run {
-	if id := m.Record.ID(); id != "" {
-		if q.running == nil {
-			q.running, q.followers = map[string]*backlog.Message{}, map[string]*backlog.List{}
-		}
-		m.Run, q.running[id] = &job.Run{ID: id, First: first}, m
+// beginRun does nothing for a nil run.
+func (q *Queue) beginRun(m *backlog.Message, run *job.Run) {
+	if run == nil {
+		return
 	}
-	return m.Run
+	if q.running == nil {
+		q.running, q.followers = map[string]*backlog.Message{}, map[string]*backlog.List{}
+	}
+	m.Run, q.running[run.ID] = run, m
 }
 
 func (q *Queue) endRun(m *backlog.Message) {
 	id := m.Run.ID
-	m.Run = nil
+	if m.Run = nil; m.Gone {
+		q.goneRuns--
+	}
 	if delete(q.running, id); len(q.followers) > 0 && q.followers[id] != nil {
 		q.followers[id].GiveBackAll()
 		delete(q.followers, id)
@@ -49,11 +52,12 @@ func (q *Queue) followsRun(m *backlog.Message) bool {
 // its ID and its key until its consumer is done with it.
 func (q *Queue) removeRunning(m *backlog.Message, interrupt bool) {
 	if m.Run == nil {
-		q.beginRun(m, false) // it was leased before TrackIDs was last turned on
+		q.beginRun(m, job.NewRun(m.Record.ID(), false)) // it was leased before TrackIDs was last turned on
 	}
 	q.FreeID(m.Record)
 	m.Settle(spec.Cancelled)
 	q.endJob(m.Record, inLog(m.Position()), spec.Cancelled, m.Tries)
+	q.goneRuns++
 	if m.Detach(); interrupt {
 		m.Run.Cancel()
 	}
@@ -87,7 +91,7 @@ func (l Lease) Report(report []byte) error {
 		if err := c.AdmitBytes(core.ToMove, int64(len(id)+len(report))); err != nil {
 			return err
 		}
-		if q.jobs().SetReport(id, row, report); l.message.Run != nil {
+		if q.jobs.SetReport(id, row, report); l.message.Run != nil {
 			l.message.Run.Reported = true
 		}
 		return nil

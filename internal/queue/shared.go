@@ -6,6 +6,7 @@ import (
 
 	"github.com/millrace/millrace/internal/backlog"
 	"github.com/millrace/millrace/internal/deadletter"
+	"github.com/millrace/millrace/internal/job"
 	"github.com/millrace/millrace/internal/quarantine"
 	"github.com/millrace/millrace/internal/window"
 )
@@ -23,10 +24,12 @@ type Shared struct {
 	backlog.Common
 	catalog Catalog
 	gate    *quarantine.Gate
+	jobs    job.Common
 
 	lastToken    uint64
 	windows      *window.Set
 	spareWindows []*prefetch
+	schedule     backlog.Schedule // empty, but for a window that is about to open
 
 	blocking  map[*Queue]bool // those in which a publisher may be waiting for room
 	tickets   uint64

@@ -46,6 +46,8 @@ const (
 	Skipped         // offsets that never had a record
 	Untracked       // 1 while a queue with TrackIDs may hold a message with an ID that its job row does not name
 	JobsDue         // when the rows of finished jobs are next looked through, or zero
+	HistoryFrom     // the first generation of finished jobs that counts
+	HistoryPart     // the latest part of their history, or zero
 	counters
 )
 

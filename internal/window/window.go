@@ -1,7 +1,7 @@
 // Package window lets handlers work through a backlog without the broker's lock. It changes
 // nothing durable but ack bitmaps.
 //
-// A prefetch window is the next few records of a log, which handlers take in order. Each step sets
+// A prefetch window is the next few records of a log, or of a schedule over several, which handlers take in order. Each step sets
 // bits in an ack bitmap in the staging file, so it survives a crash. To the rest of the engine those
 // records are still unread. So whatever changes them, or counts on them, first closes the window,
 // and its owner then journals what has happened. So does each flush and each checkpoint. Whatever
@@ -10,6 +10,8 @@ package window
 
 import (
 	"cmp"
+	"encoding/binary"
+	"math"
 	"math/bits"
 	"slices"
 	"sync"
@@ -17,6 +19,7 @@ import (
 	"github.com/millrace/millrace/internal/core"
 	"github.com/millrace/millrace/internal/journal"
 	"github.com/millrace/millrace/internal/log"
+	"github.com/millrace/millrace/internal/wire"
 	"github.com/millrace/millrace/segment"
 )
 
@@ -49,11 +52,17 @@ type Window struct {
 
 // Next returns the record for Take, or nil if there is none. It may be a gap, which is not to be taken.
 func (w *Window) Next() segment.Record {
-	if !w.live || w.Taken >= w.limit {
+	if !w.HasMore() {
 		return nil
 	}
 	return w.cursor.Peek()
 }
+
+// HasMore reports whether the window is live, and short of its limit.
+func (w *Window) HasMore() bool { return w.live && w.Taken < w.limit }
+
+// Shorten lowers the limit.
+func (w *Window) Shorten(limit int) { w.limit = min(w.limit, limit) }
 
 // Mark sets two bits, which may be the same. If it cannot, the ordinary path has to do the work.
 func (w *Window) Mark(a, b int) bool {
@@ -63,7 +72,7 @@ func (w *Window) Mark(a, b int) bool {
 	return w.live
 }
 
-// Take is Mark that also takes the record which Next has returned.
+// Take is Mark that also takes the record which Next has returned, or the next of the owner's schedule.
 func (w *Window) Take(r segment.Record, a, b int) bool {
 	if !w.Mark(a, b) {
 		return false
@@ -135,6 +144,31 @@ type Journalled struct {
 	Log         int // its index, if the owner has several
 	First       int64
 	Began, Line int64
+	Schedule    []Place // its messages, unless they are a run from First
+}
+
+// Place is where a message of a schedule is.
+type Place struct {
+	Log    int
+	Offset int64
+}
+
+// AppendPlace encodes one.
+func AppendPlace(dst []byte, p Place) []byte {
+	return binary.AppendUvarint(binary.AppendUvarint(dst, uint64(p.Log)), uint64(p.Offset))
+}
+
+// ParsePlaces decodes any number.
+func ParsePlaces(data []byte) (all []Place, err error) {
+	r := wire.Reader{Data: data}
+	for len(r.Data) > 0 {
+		index, offset := r.Uint(), r.Uint()
+		if index > math.MaxInt32 || offset >= math.MaxInt64 {
+			r.Fail()
+		}
+		all = append(all, Place{int(index), int64(offset)})
+	}
+	return all, r.Err()
 }
 
 // NewSet returns one with no window.
@@ -146,8 +180,8 @@ func (s *Set) HasRoom() bool { return len(s.open) < journal.BitmapLines }
 // IsCrowded reports whether the room that is left should be kept for backlogs.
 func (s *Set) IsCrowded() bool { return len(s.open) >= journal.BitmapLines/4 }
 
-// Open opens w on at most limit records of a cursor's block. Before any is taken, the owner commits an
-// operation with the position and the line that Open returns. It needs w's lock.
+// Open opens w on at most limit records of a cursor's block, or with a zero cursor of the owner's schedule.
+// Before any is taken, the owner commits an operation with the position and the line that Open returns. It needs w's lock.
 func (s *Set) Open(w *Window, owner Owner, at *log.Cursor, limit int) (began, line int64) {
 	w.First, w.Taken, w.live, w.limit, w.cursor, w.owner = at.Offset(), 0, true, limit, *at, owner
 	w.bitmap = s.core.BeginBitmap(bits.TrailingZeros64(^s.lines))

@@ -71,6 +71,9 @@ type jobContext struct {
 }
 
 func (j *jobContext) context(parent context.Context, run *job.Run) context.Context {
+	if run == j.last && parent == j.parent {
+		return j.ctx
+	}
 	if j.last == nil || !j.last.Disown() || parent != j.parent {
 		j.end()
 		j.parent = parent

@@ -5,6 +5,7 @@ package queues_test
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -174,6 +175,14 @@ func (m *machine) wantSound() millrace.Report {
 		m.T.Fatal(err, report.Problems)
 	}
 	return report
+}
+
+// reopenOnAFullDisk leaves the broker no room to move a message.
+func (m *machine) reopenOnAFullDisk() {
+	kit.Check(m.Close())
+	kit.Check(m.Disk.Remove(filepath.Join(m.Dir, "reserve")))
+	m.Disk.SetCapacity(m.Disk.Used() + 100<<10)
+	m.Open()
 }
 
 func (m *machine) crash() { m.Crash((*faultfs.FS).Kill) }

@@ -21,6 +21,14 @@ func jobsStory(b *millrace.Broker) {
 	Check(waiting.Publish(background, slices.Repeat([]millrace.Message{{Tenant: "a", Key: "k"}}, 200)...))
 	Must(waiting.ReceiveBatch(background, 2)) // so that the later ones are parked
 
+	turns := Must(b.DeclareQueue("turns", millrace.QueueConfig{TrackIDs: true, KeepFinished: century}))
+	for _, id := range []string{"a1", "a2", "a3", "b1", "b2", "b3"} {
+		Check(turns.Publish(background, millrace.Message{Tenant: id[:1], ID: id, Body: []byte(id)}))
+	}
+	defer func() { // in a prefetch window that stays open
+		Check(errors.Join(Must(turns.Receive(background)).Ack(), Must(turns.Receive(background)).Ack()))
+	}()
+
 	q := Must(b.DeclareQueue("jobs", millrace.QueueConfig{
 		TrackIDs: true, KeepFinished: century, OrderByKey: true, PerTenant: millrace.TenantLimits{MaxInFlight: 7, PerSecond: 1e9 + 0.5},
 	}))
@@ -64,6 +72,8 @@ func TestStoredJobsTenantsAndPausesStillHold(t *testing.T) {
 			WantBodies(t, Read(t, Must(b.Topic("people")), millrace.ReadOptions{}), "b1")
 			WantEqual(t, Must(Must(b.Queue("waiting")).Info()).Busiest[0].Ready, 200)
 			WantEqual(t, len(Drain(Must(b.Queue("waiting")))), 200)
+			WantEqual(t, Must(Must(b.Queue("turns")).Lookup(background, "b1")).State, millrace.JobDone)
+			WantBodies(t, Drain(Must(b.Queue("turns"))), "a2", "b2", "a3", "b3")
 			q := Must(b.Queue("jobs"))
 			WantEqual(t, Must(q.Config()).PerTenant, millrace.TenantLimits{MaxInFlight: 7, PerSecond: 1e9 + 0.5})
 			for id, want := range map[string]string{

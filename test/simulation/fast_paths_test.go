@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"log/slog"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -46,6 +47,7 @@ type script struct {
 	workers    []*scriptWorker
 	kept       []*millrace.Delivery
 	serial     int
+	tenants    int // how many there are
 	transcript []string
 }
 
@@ -61,12 +63,13 @@ func transcribe(t *testing.T, seed uint64, noFastPaths bool) (transcript []strin
 	synctest.Test(t, func(t *testing.T) {
 		defer host.Mount(dir, host.Host{NoFastPaths: noFastPaths})()
 		s := &script{Rand: rand.New(rand.NewPCG(seed, 2)), ctx: t.Context()}
+		s.tenants = choose(s, 0, 0, 1, 2, 5, 30, 300)
 		s.declare(kit.Open(t, dir, &millrace.Options{
 			InMemory: true, Durability: choose(s, millrace.Written, millrace.Written, millrace.Synced),
 			MaxMessageBytes: 1 << 10, Logger: slog.New(slog.DiscardHandler),
 		}))
 		for range 150 {
-			choose(s, s.publish, s.publish, s.publish, s.publish, s.handle, s.handle, s.handle, s.startWorker, s.receive, s.settleKept, s.other)()
+			choose(s, s.publish, s.publish, s.publish, s.publish, s.handle, s.handle, s.handle, s.startWorker, s.receive, s.settleKept, s.other, s.byID)()
 			s.rest()
 		}
 		s.stopWorkers(func(*scriptWorker) bool { return true })
@@ -93,7 +96,7 @@ func (s *script) declare(b *millrace.Broker) {
 		s.topics = append(s.topics, kit.Must(b.DeclareTopic(fmt.Sprint("topic", i), cfg)))
 	}
 	for i, cfg := range []millrace.QueueConfig{
-		{}, {}, {Durability: millrace.Synced}, {TTL: time.Minute}, {DedupWindow: time.Minute}, {OrderByKey: true},
+		{TrackIDs: s.IntN(2) == 0}, {TrackIDs: s.IntN(2) == 0}, {Durability: millrace.Synced}, {TTL: time.Minute}, {DedupWindow: time.Minute}, {OrderByKey: true},
 		{MaxLength: 30}, {MaxBytes: 300, Overflow: millrace.DropOldest}, {Source: millrace.Source{Topic: "topic0"}},
 	} {
 		cfg.Retry, cfg.DeadLetter = millrace.RetryPolicy{MaxAttempts: 3, MinBackoff: time.Second, MaxBackoff: time.Second}, deadLetters
@@ -123,7 +126,7 @@ func (s *script) messages() []millrace.Message {
 		if m.Body, m.RoutingKey = fmt.Appendf(nil, "%05d", s.serial), choose(s, keys[0], keys[0], keys[1], keys[2]); keyed {
 			m.Key = choose(s, keys...)
 		}
-		if s.IntN(oneIn) > 0 {
+		if m.ID = string(m.Body); s.IntN(oneIn) > 0 {
 			continue
 		}
 		switch feature {
@@ -144,8 +147,16 @@ func (s *script) messages() []millrace.Message {
 
 func (s *script) publish() {
 	msgs := s.messages()
-	switch to := choose[millrace.Destination](s, s.queue(), s.queue(), choose(s, s.topics...), choose(s, s.exchanges...)); {
-	case s.IntN(8) == 0:
+	to := choose[millrace.Destination](s, s.queue(), s.queue(), choose(s, s.topics...), choose(s, s.exchanges...))
+	q, isQueue := to.(*millrace.Queue)
+	hasTenants := isQueue && s.tenants > 0 && !hasSource(q) // there, their turns depend on how far it has read
+	for i := range msgs {
+		if hasTenants && s.IntN(20) > 0 {
+			msgs[i].Tenant = fmt.Sprint("tenant", choose(s, i%s.tenants, s.IntN(s.tenants)))
+		}
+	}
+	switch {
+	case !hasTenants && s.IntN(8) == 0:
 		topic := choose(s, s.topics...)
 		at, err := topic.Append(s.ctx, msgs...)
 		s.notef("append to %s: %v, %v", topic.Name(), at, err)
@@ -256,6 +267,25 @@ func (s *script) settleKept() {
 	s.notef("settle %.5s: %v", d.Body, settle())
 }
 
+// byID calls for a job that is recent, and so may be in a window.
+func (s *script) byID() {
+	q := s.queue()
+	for range 20 {
+		id := fmt.Sprintf("%05d", s.serial-s.IntN(choose(s, 10, 200, 1000)))
+		j, err := q.Lookup(s.ctx, id)
+		s.notef("look up %s in %s: %v/%d, %v, %q: %v", id, q.Name(), j.State, j.Attempts, j.Finished, j.LastError, err)
+		switch m := (millrace.Message{ID: id, Body: []byte(id)}); s.IntN(40) {
+		case 0:
+			s.notef("cancel it: %v", q.Cancel(s.ctx, id))
+		case 1:
+			s.notef("replace it: %v", q.Replace(s.ctx, m))
+		case 2:
+			s.notef("publish it again: %v", q.Publish(s.ctx, m))
+		}
+		s.rest()
+	}
+}
+
 func (s *script) other() {
 	switch q := s.queue(); s.IntN(6) {
 	case 0:
@@ -305,9 +335,14 @@ func (s *script) noteContents() {
 	var from int
 	for _, q := range slices.DeleteFunc(slices.Clone(s.queues), hasSource) {
 		from = len(s.transcript)
+		lines := map[string][]string{} // which lane a tenant has depends on when checkpoints have run
 		for m, err := range q.Browse(s.ctx) {
 			kit.Check(err)
-			s.notef("%s holds %.5s/%d, in flight %v, due %v, %v", q.Name(), m.Body, m.Attempts, m.InFlight, m.Due, m.Deaths)
+			lines[m.Tenant] = append(lines[m.Tenant],
+				fmt.Sprintf("%s holds %.5s/%d, in flight %v, due %v, %v", q.Name(), m.Body, m.Attempts, m.InFlight, m.Due, m.Deaths))
+		}
+		for _, tenant := range slices.Sorted(maps.Keys(lines)) {
+			s.transcript = append(s.transcript, lines[tenant]...)
 		}
 	}
 	slices.Sort(s.transcript[from:]) // of the dead letters, since timers of one instant fire in any order
