@@ -212,9 +212,6 @@ func (m *Message) ResumeDeferral() {
 	}
 }
 
-// The stored lock of a key up to this long is paid for as the rest of a settlement is, by the reserve.
-const shortKey = 1 << 10
-
 // BackOff has a message that is not leased wait until it is due. If it has been copied, it returns
 // the timer that holds it now.
 func (m *Message) BackOff(due int64) (t destination.Timer, copied bool) {
@@ -222,7 +219,7 @@ func (m *Message) BackOff(due int64) (t destination.Timer, copied bool) {
 	small := m.Size <= c.Sizes().Block/16
 	copies := small && c.HasRoom(core.ToPublish, m.Size) || b.memoryIsShort(1) && c.HasRoomToCopy(m.Size)
 	if !copies {
-		if m.lock != nil && (len(m.lock.key) <= shortKey || c.HasRoom(core.ToMove, int64(len(m.lock.key)))) {
+		if m.lock != nil {
 			m.storeLock(m.Position()) // or after a restart a higher priority could take the key
 		}
 		m.deferUntil(due, "")

@@ -55,7 +55,7 @@ func (x *auditor) readParked() error {
 			x.target.LogAt(at.Log).countParked(1)
 			x.target.vacate(at).setSweep(stretch{from: offset, to: offset + 1, due: max(b.Expiry(r), 1)})
 		}
-		return x.locks.FoundParked(lockName(r), at, b.LogAt(at.Log).Rank(offset))
+		return x.locks.FoundParked(b.lockName(r), at, b.LogAt(at.Log).Rank(offset))
 	})
 }
 
@@ -89,7 +89,7 @@ func (x *auditor) readLog(l *Log) error {
 				return nil
 			}
 			x.Count(r)
-			x.locks.Found(lockName(r), Position{Log: l.Index(), Offset: offset})
+			x.locks.Found(x.backlog.lockName(r), Position{Log: l.Index(), Offset: offset})
 			if target != nil {
 				target.watchExpiry(offset, r)
 			}
@@ -110,7 +110,7 @@ func (x *auditor) readLog(l *Log) error {
 }
 
 func (x *auditor) readTimers() error {
-	return x.backlog.AuditTimers(x.Audit, func(r segment.Record) { x.locks.Found(lockName(r), parking.InBackoff) })
+	return x.backlog.AuditTimers(x.Audit, func(r segment.Record) { x.locks.Found(x.backlog.lockName(r), parking.InBackoff) })
 }
 
 // checkLocks checks each stored lock. In the repair target, one whose owner is lost passes on.

@@ -1,6 +1,7 @@
 package backlog
 
 import (
+	"crypto/sha256"
 	"iter"
 	"slices"
 	"strings"
@@ -24,24 +25,35 @@ type memoryLock struct {
 	waiters []*Message // in order of delivery
 }
 
-// tenantMark begins the lock's name for a key that has a tenant. A key with no tenant that spells
-// out such a name would only share that lock.
-const tenantMark = "\xff\x00tenant\x00"
+// These begin the lock's name for a key that has a tenant, and for one that is long. A key with no
+// tenant that spells out such a name would only share that lock.
+const (
+	tenantMark = "\xff\x00tenant\x00"
+	digestMark = "\xff\x00digest\x00"
+)
+
+// maxLockName keeps a stored lock so small that the reserve pays for it, as for the rest of a settlement.
+const maxLockName = 1 << 10
 
 // keyOf returns the name of the lock that orders a record, if one does.
 func (b *Backlog) keyOf(r segment.Record) string {
 	if !b.Spec().OrderByKey {
 		return ""
 	}
-	return lockName(r)
+	return b.lockName(r)
 }
 
-func lockName(r segment.Record) string {
+func (b *Backlog) lockName(r segment.Record) string {
 	e := r.Envelope()
-	if e.Tenant == "" || e.Key == "" {
-		return e.Key
+	name := e.Key
+	if e.Tenant != "" && e.Key != "" {
+		name = tenantMark + string([]byte{byte(len(e.Tenant))}) + e.Tenant + e.Key
 	}
-	return tenantMark + string([]byte{byte(len(e.Tenant))}) + e.Tenant + e.Key
+	if len(name) <= maxLockName || b.locks[name] != nil || b.lot.Lock(name) != nil { // format 1 stored any name whole
+		return name
+	}
+	digest := sha256.Sum256([]byte(name))
+	return digestMark + string(digest[:])
 }
 
 // lockKey reports whether m owns its key's lock, taking it if it is free. If not, m now waits.

@@ -317,3 +317,20 @@ func TestATenantThatGetsALaneWithinABatchKeepsItsOrderAfterACrash(t *testing.T) 
 		kit.Check(d.Ack())
 	}
 }
+
+func TestALongKeyStaysLockedThroughABackoffOnAFullDisk(t *testing.T) {
+	eachRestart(t, func(t *testing.T, m *machine, restart func()) {
+		q, key := declare(m.Broker, "q", config{OrderByKey: true, Retry: hourly}), strings.Repeat("k", 2000)
+		send(t, q, message{Key: key, Body: []byte("first")})
+		m.reopenOnAFullDisk()
+		kit.Check(take(t, m.queue("q"), "first").Nack(errBoom))
+		m.Disk.SetCapacity(faultfs.Unlimited)
+		restart()
+		q = m.queue("q")
+		send(t, q, message{Key: key, Priority: 1, Body: []byte("urgent")})
+		kit.WantBodies(t, kit.Drain(q))
+		m.Clock.Advance(time.Hour)
+		kit.WantBodies(t, kit.Drain(q), "first", "urgent")
+		m.wantSound()
+	})
+}
