@@ -1,8 +1,9 @@
 // Package sketch finds the names that have many messages waiting in a log, in bounded memory.
 //
-// It is a Misra-Gries summary in buckets: a name that finds its bucket full takes one from each
-// count there. So a name is found if it has a fair share of its bucket's traffic. A mistake either
-// way costs only fairness or speed.
+// It is like a Misra-Gries summary in buckets, but a name that finds its bucket full takes one from
+// a single count there. If it took from each, five names that came in turn would never be found.
+// A name is found if it has a fair share of its bucket's traffic. A mistake either way costs only
+// fairness or speed.
 package sketch
 
 import "github.com/cespare/xxhash/v2"
@@ -60,9 +61,7 @@ func (s *Sketch) find(hash uint64, end int64) (free *counter) {
 		return free
 	}
 	s.misses++
-	for i := range b {
-		b[i].count--
-	}
+	b[s.misses%len(b)].count--
 	return nil
 }
 

@@ -252,6 +252,23 @@ func TestManyBusyTenantsGetEqualShares(t *testing.T) {
 	})
 }
 
+func TestThousandsOfTenantsThatPublishInTurnEachGetATurn(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes 400,000 messages")
+	}
+	const tenants, each, ahead = 4000, 100, 25
+	kit.InBubble(t, func(t *testing.T, b *millrace.Broker) {
+		q := declare(b, "q", config{})
+		names := kit.Numbered("t", tenants)
+		round := of("", tenants, func(i int, m *message) { m.Tenant = names[i] })
+		for range each {
+			send(t, q, round...)
+		}
+		send(t, q, of("newcomer", 1)...)
+		kit.WantEqual(t, counts(serve(q, tenants*ahead))["newcomer"], 1)
+	})
+}
+
 func TestABacklogHardlyDelaysManyQuietTenants(t *testing.T) {
 	kit.InBubble(t, func(t *testing.T, b *millrace.Broker) {
 		q := declare(b, "q", config{})
