@@ -159,6 +159,7 @@ func (o *shipping) syncShipper() error {
 // wipe replaces the disk with an empty one, and restores the broker there. The next life
 // requires that it is in one of the states.
 func (o *shipping) wipe() {
+	o.checkScrubbed() // Scrub cleans this disk, and not what the bucket restores
 	o.tracef("wipe and restore, to one of %d states", len(o.states))
 	o.disk = faultfs.New(o.Uint64())
 	o.disk.SetFragile(func(string) bool { return false })
