@@ -97,6 +97,10 @@ type Core struct {
 
 	storing sync.Mutex // held by whoever writes to the store
 
+	// A rewrite between checkpoints can drop records that the last one still has. So it holds
+	// this, which comes before storing, and snapshots share it from before their checkpoint.
+	rewriting sync.RWMutex
+
 	_           cpu.CacheLinePad // handlers read the fields above without the lock
 	mu          turn.Mutex
 	_           cpu.CacheLinePad // and those who wait poll this line

@@ -9,8 +9,10 @@ import (
 	"github.com/millrace/millrace/segment"
 )
 
-// BetweenCheckpoints is View with no checkpoint under way until fn returns.
+// BetweenCheckpoints is View with no checkpoint under way, and no snapshot being taken, until fn returns.
 func (n *Entity) BetweenCheckpoints(fn func() error) error {
+	n.core.rewriting.Lock()
+	defer n.core.rewriting.Unlock()
 	n.core.storing.Lock()
 	defer n.core.storing.Unlock()
 	return n.View(fn)

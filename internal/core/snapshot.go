@@ -44,6 +44,8 @@ func (c *Core) hasImage() bool {
 }
 
 func (c *Core) snapshot(ctx context.Context, image *store.Image) (s *Snapshot, err error) {
+	c.rewriting.RLock()
+	defer c.rewriting.RUnlock()
 	if err := c.View(func() error {
 		_, named, err := c.keys.Get(CopyKey)
 		if err != nil {

@@ -349,6 +349,39 @@ func TestScrubWaitsForABackup(t *testing.T) {
 	r.wantContents(before)
 }
 
+// The Erase comes while the backup's checkpoint is being written, so its rewrite is next in line for the store.
+func TestABackupHasAnEraseWholeOrNotAtAll(t *testing.T) {
+	for range 5 {
+		r := newRig(t, small, millrace.Options{})
+		r.Open()
+		topic, copied := kit.Must(r.DeclareTopic("t", millrace.TopicConfig{})), filepath.Join(filepath.Dir(r.Dir), "backup")
+		r.Mount(copied)
+		secret := r.message("erased")
+		r.publishAmongOthers(topic, secret)
+		kit.Check(r.Scrub(r.ctx, nil)) // which puts it in a segment
+		whole := r.contents()
+
+		writing, resume, done := make(chan struct{}), make(chan struct{}), make(chan error)
+		pause := sync.OnceFunc(func() { close(writing); <-resume })
+		r.Disk.SetHook(func(op faultfs.Op) error {
+			if op.Kind.Mutates() && filepath.Ext(op.Name) == ".sst" {
+				pause()
+			}
+			return nil
+		})
+		go func() { done <- r.Backup(r.ctx, copied, nil) }()
+		<-writing
+		kit.Check(topic.Erase(r.ctx, secret.Key))
+		time.AfterFunc(20*time.Millisecond, func() { close(resume) })
+		kit.Check(<-done)
+		r.Stop((*faultfs.FS).Kill)
+
+		r.Dir = copied
+		r.Open()
+		kit.WantEqual(t, len(r.contents()), len(whole)-int(kit.Must(r.topic("t").Info()).Erased))
+	}
+}
+
 func TestScrubWaitsForAFileThatCannotBeDeleted(t *testing.T) {
 	for _, kind := range []string{".seg", ".sst"} {
 		t.Run(kind, func(t *testing.T) {
